@@ -1,0 +1,1 @@
+//! Benchmarks against a local folder and rival mounts.

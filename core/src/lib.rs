@@ -1,0 +1,1 @@
+//! Ids, the snapshot index and pure policies.

@@ -1,0 +1,1 @@
+//! The node daemon: FUSE, the read path and the local tiers.

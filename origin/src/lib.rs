@@ -1,0 +1,1 @@
+//! Listing and conditional reads of buckets.
