@@ -1,0 +1,62 @@
+image:
+  repository: larder
+  # Empty: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+
+# For example [{name: my-registry}].
+imagePullSecrets: []
+
+operator:
+  # One leads, and the others stand by.
+  replicas: 1
+  resources:
+    requests:
+      cpu: 100m
+      memory: 256Mi
+    limits:
+      memory: 2Gi
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  # More environment variables, as in a pod's spec: a proxy, for example.
+  env: []
+  serviceAccount:
+    # Gives the operator a cloud identity. See access.ambientIdentityNamespaces.
+    annotations: {}
+
+node:
+  # The disk tier's folder on each node. Put it on local NVMe.
+  cacheDir: /var/lib/larder
+  # The disk tier's budget, such as 500Gi. Empty: half of the room on that disk.
+  diskSize: ""
+  # The memory tier's budget. It is added to the daemon's memory request and limit.
+  memorySize: 256Mi
+  # The kubelet's --root-dir.
+  kubeletDir: /var/lib/kubelet
+  # The daemon's, beside the memory tier. The page cache that the daemon fills counts against the
+  # limit, so keep it generous. A CPU limit would stall the readers.
+  resources:
+    requests:
+      cpu: 100m
+      memory: 400Mi
+    limits:
+      memory: 4Gi
+  nodeSelector: {}
+  # Every taint, so that Larder runs wherever a job can, whatever marks the GPU nodes.
+  tolerations:
+    - operator: Exists
+  # A daemon that is evicted takes the mounts of its node's jobs with it.
+  priorityClassName: system-node-critical
+  # More environment variables for the daemon, as in a pod's spec.
+  env: []
+  serviceAccount:
+    # Gives the daemons a cloud identity. See access.ambientIdentityNamespaces.
+    annotations: {}
+
+access:
+  # Namespaces whose Datasets may use Larder's own cloud identity in place of a Secret.
+  ambientIdentityNamespaces: []
+  # Folders of the nodes that file:// sources may lie under, and who may use each. For example
+  # [{path: /mnt/shared, namespaces: [team-a]}].
+  hostPaths: []
