@@ -1,1 +1,51 @@
-//! gRPC definitions.
+//! Larder's gRPC definitions, generated from `proto/`, and the unix sockets that some are served on.
+
+use std::fmt;
+
+pub mod socket;
+
+pub use larder::daemon::v1 as daemon;
+pub use larder::operator::v1 as operator;
+
+/// Generated code refers to other packages by their path, so the modules nest as the packages do.
+mod larder {
+    pub mod daemon {
+        /// What the CSI plugin asks of the daemon.
+        pub mod v1 {
+            tonic::include_proto!("larder.daemon.v1");
+        }
+    }
+
+    pub mod operator {
+        /// What a daemon asks of the operator.
+        pub mod v1 {
+            tonic::include_proto!("larder.operator.v1");
+        }
+    }
+}
+
+/// What the kubelet asks of the CSI plugin.
+pub mod csi {
+    tonic::include_proto!("csi.v1");
+}
+
+/// How the kubelet finds the CSI plugin.
+pub mod registration {
+    tonic::include_proto!("pluginregistration");
+}
+
+impl fmt::Debug for operator::Credentials {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Credentials")
+            .field("ambient", &self.ambient)
+            .finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for csi::NodePublishVolumeRequest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("NodePublishVolumeRequest")
+            .field("target_path", &self.target_path)
+            .finish_non_exhaustive()
+    }
+}
