@@ -1,1 +1,20 @@
 //! Servers and fixtures for tests and benchmarks.
+//!
+//! Everything here blocks, needs no runtime, and panics when it cannot be set up.
+
+// A fixture that cannot be set up has nothing better to do than fail its test.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+pub mod content;
+mod daemon;
+mod larder;
+mod metrics;
+pub mod page_cache;
+pub mod s3;
+mod wait;
+
+pub use daemon::{Daemon, Exited, is_mounted};
+pub use larder::{LarderMount, MountCommand};
+pub use metrics::Metrics;
+pub use s3::S3Server;
+pub use wait::{holds_within, wait_until};

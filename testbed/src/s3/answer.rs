@@ -1,0 +1,72 @@
+//! Decides the answer to a request.
+
+use super::response::{NAMESPACE, Payload, Response, Xml};
+use super::store::{Object, Objects};
+use super::{Fault, Kind, Request, list};
+
+pub(super) fn answer(
+    bucket: &str,
+    objects: &Objects,
+    request: &Request,
+    fault: Option<&Fault>,
+) -> Response {
+    match fault {
+        Some(Fault::Status(status)) => return Response::status(*status),
+        Some(Fault::Error(status, code)) => return Response::error(*status, code),
+        _ if request.bucket != bucket => return Response::error(404, "NoSuchBucket"),
+        _ => {}
+    }
+    match request.kind {
+        Kind::List => list::answer(objects, request, fault),
+        Kind::Head | Kind::Get => match objects.get(request.key.as_slice()) {
+            Some(object) => read(object, request, fault),
+            None => Response::status(404),
+        },
+        // HeadBucket and GetBucketLocation.
+        Kind::Other if matches!(request.method.as_str(), "HEAD" | "GET") => {
+            let mut xml = Xml::new();
+            xml.format(format_args!("<LocationConstraint {NAMESPACE}/>"));
+            let mut response = Response::xml(200, xml);
+            response
+                .headers
+                .push_str("x-amz-bucket-region: us-east-1\r\n");
+            response
+        }
+        Kind::Other => Response::status(405),
+    }
+}
+
+fn read(object: &Object, request: &Request, fault: Option<&Fault>) -> Response {
+    let (tag, size) = (object.tag(&request.key), object.body.len());
+    let wanted = request
+        .header("if-match")
+        .filter(|_| !matches!(fault, Some(Fault::IgnoreIfMatch)));
+    if wanted.is_some_and(|wanted| wanted != "*" && wanted.trim_matches('"') != tag) {
+        return Response::status(412);
+    }
+    let modified = object.modified.strftime("%a, %d %b %Y %H:%M:%S GMT");
+    let mut headers = format!(
+        "ETag: \"{tag}\"\r\nLast-Modified: {modified}\r\nAccept-Ranges: bytes\r\n\
+         Content-Type: application/octet-stream\r\n"
+    );
+    let (status, range) = match request
+        .range(size)
+        .filter(|_| !matches!(fault, Some(Fault::IgnoreRange)))
+    {
+        None => (200, 0..size),
+        Some(range) if range.is_empty() => return Response::status(416),
+        Some(range) => {
+            headers += &format!(
+                "Content-Range: bytes {}-{}/{size}\r\n",
+                range.start,
+                range.end - 1
+            );
+            (206, range)
+        }
+    };
+    Response {
+        status,
+        headers,
+        payload: Payload::Object(object.body.clone(), range),
+    }
+}

@@ -1,0 +1,166 @@
+//! A light S3 server on loopback: one bucket, path-style, read-only, signatures unchecked.
+//!
+//! It costs little CPU, can be slowed like a distant store, counts what it serves and misbehaves
+//! on request. Its ETags look like MD5 sums and are not.
+
+mod answer;
+mod connection;
+mod counts;
+mod fault;
+mod list;
+mod request;
+mod response;
+mod store;
+
+use std::collections::HashMap;
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use parking_lot::{Mutex, RwLock};
+
+pub use counts::Counts;
+pub use fault::{Fault, Gate};
+pub use request::{Kind, Request};
+pub use store::Body;
+
+type Hook = Arc<dyn Fn(&Request) -> Option<Fault> + Send + Sync>;
+
+/// How far away the store seems.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Shaping {
+    /// Added to each request.
+    pub latency: Duration,
+    /// The cap on each connection.
+    pub bytes_per_second: Option<u64>,
+}
+
+/// The running server. Dropping it closes its port and every connection.
+pub struct S3Server {
+    state: Arc<State>,
+    listener: Arc<TcpListener>,
+    acceptor: Option<JoinHandle<()>>,
+}
+
+#[derive(Default)]
+struct State {
+    bucket: String,
+    objects: RwLock<store::Objects>,
+    shaping: Mutex<Shaping>,
+    hook: Mutex<Option<Hook>>,
+    counters: counts::Counters,
+    connections: Mutex<HashMap<usize, Arc<TcpStream>>>,
+    stopped: AtomicBool,
+}
+
+impl S3Server {
+    /// Serves an empty bucket of that name on a free port.
+    pub fn start(bucket: &str) -> S3Server {
+        let listener = Arc::new(TcpListener::bind("127.0.0.1:0").expect("bind a loopback port"));
+        rustix::net::listen(&listener, 4096).expect("lengthen the backlog");
+        let state = Arc::new(State {
+            bucket: bucket.to_owned(),
+            ..State::default()
+        });
+        let acceptor = std::thread::spawn({
+            let (state, listener) = (state.clone(), listener.clone());
+            move || connection::accept(&listener, &state)
+        });
+        S3Server {
+            state,
+            listener,
+            acceptor: Some(acceptor),
+        }
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.listener.local_addr().expect("a bound address")
+    }
+
+    /// `http://127.0.0.1:PORT`
+    pub fn endpoint(&self) -> String {
+        format!("http://{}", self.address())
+    }
+
+    pub fn bucket(&self) -> &str {
+        &self.state.bucket
+    }
+
+    /// `s3://BUCKET/PREFIX`
+    pub fn url(&self, prefix: &str) -> String {
+        format!("s3://{}/{prefix}", self.bucket())
+    }
+
+    /// Creates or overwrites an object. Answers under way keep the old bytes.
+    pub fn put(&self, key: impl AsRef<[u8]>, body: impl Into<Body>) {
+        let object = store::Object::new(body.into());
+        self.state
+            .objects
+            .write()
+            .insert(key.as_ref().into(), object);
+    }
+
+    pub fn delete(&self, key: impl AsRef<[u8]>) {
+        self.state.objects.write().remove(key.as_ref());
+    }
+
+    /// The object's ETag, in its quotes. It depends on the key and the body.
+    pub fn etag(&self, key: impl AsRef<[u8]>) -> Option<String> {
+        let key = key.as_ref();
+        self.state
+            .objects
+            .read()
+            .get(key)
+            .map(|object| format!("\"{}\"", object.tag(key)))
+    }
+
+    pub fn shape(&self, shaping: Shaping) {
+        *self.state.shaping.lock() = shaping;
+    }
+
+    /// Shows each request to `hook`, which may choose a fault for it. Replaces the last hook.
+    pub fn on_request(&self, hook: impl Fn(&Request) -> Option<Fault> + Send + Sync + 'static) {
+        *self.state.hook.lock() = Some(Arc::new(hook));
+    }
+
+    /// Removes the hook.
+    pub fn heal(&self) {
+        *self.state.hook.lock() = None;
+    }
+
+    pub fn counts(&self) -> Counts {
+        self.state.counters.total()
+    }
+
+    pub fn counts_for(&self, key: impl AsRef<[u8]>) -> Counts {
+        self.state.counters.of(key.as_ref())
+    }
+
+    /// The keys that were asked for with GET, sorted.
+    pub fn fetched_keys(&self) -> Vec<Vec<u8>> {
+        self.state.counters.fetched_keys()
+    }
+
+    pub fn reset_counts(&self) {
+        self.state.counters.reset();
+    }
+
+    /// How many connections are open now.
+    pub fn connections(&self) -> usize {
+        self.state.connections.lock().len()
+    }
+}
+
+impl Drop for S3Server {
+    fn drop(&mut self) {
+        self.state.stopped.store(true, Ordering::Relaxed);
+        // This wakes the thread that is blocked in accept.
+        let _ = rustix::net::shutdown(&self.listener, rustix::net::Shutdown::Both);
+        let _ = self.acceptor.take().map(JoinHandle::join);
+        for stream in self.state.connections.lock().values() {
+            let _ = stream.shutdown(Shutdown::Both);
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Reads one HTTP request and says what it asks of S3.
+
+use std::io::{self, BufRead, Read};
+use std::ops::Range;
+
+use percent_encoding::percent_decode_str;
+
+const MAX_HEAD: u64 = 64 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    List,
+    /// HEAD of an object.
+    Head,
+    /// GET of an object.
+    Get,
+    Other,
+}
+
+/// A request, as the fault hook sees it.
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub kind: Kind,
+    pub method: String,
+    /// The path and query as they were sent.
+    pub target: String,
+    pub bucket: String,
+    /// Decoded and never normalised. Empty for a request about the bucket.
+    pub key: Vec<u8>,
+    query: Vec<(String, Vec<u8>)>,
+    headers: Vec<(String, String)>,
+}
+
+impl Request {
+    pub fn header(&self, name: &str) -> Option<&str> {
+        let found = self
+            .headers
+            .iter()
+            .find(|(key, _)| key.eq_ignore_ascii_case(name));
+        found.map(|(_, value)| value.as_str())
+    }
+
+    /// A decoded query parameter.
+    pub fn query(&self, name: &str) -> Option<&[u8]> {
+        self.query
+            .iter()
+            .find(|(key, _)| key == name)
+            .map(|(_, value)| value.as_slice())
+    }
+
+    /// The bytes that `Range` selects of an object of `size`; empty if it selects none. `None` if
+    /// the header is absent or malformed, which S3 treats alike.
+    pub fn range(&self, size: u64) -> Option<Range<u64>> {
+        match self
+            .header("range")?
+            .strip_prefix("bytes=")?
+            .split_once('-')?
+        {
+            ("", last) => Some(size.saturating_sub(last.parse().ok()?)..size),
+            (first, "") => Some(first.parse().ok()?..size),
+            (first, last) => {
+                let (first, last): (u64, u64) = (first.parse().ok()?, last.parse().ok()?);
+                (first <= last).then(|| first..size.min(last.saturating_add(1)))
+            }
+        }
+    }
+
+    /// Fails at the end of the connection, and on anything that is not HTTP.
+    pub(super) fn read(reader: &mut impl BufRead) -> io::Result<Request> {
+        // A TLS hello would otherwise wait for ever for its line to end.
+        if !reader
+            .fill_buf()?
+            .first()
+            .is_some_and(u8::is_ascii_uppercase)
+        {
+            return Err(io::ErrorKind::InvalidData.into());
+        }
+        let mut head = String::new();
+        let mut bounded = reader.by_ref().take(MAX_HEAD);
+        while !head.ends_with("\r\n\r\n") {
+            if bounded.read_line(&mut head)? == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+        }
+        let request = Request::parse(&head).ok_or(io::ErrorKind::InvalidData)?;
+        let body = request
+            .header("content-length")
+            .and_then(|len| len.parse().ok())
+            .unwrap_or(0);
+        io::copy(&mut reader.take(body), &mut io::sink())?;
+        Ok(request)
+    }
+
+    fn parse(head: &str) -> Option<Request> {
+        let mut lines = head.lines();
+        let mut words = lines.next()?.split(' ');
+        let (method, target) = (words.next()?, words.next()?);
+        let (path, query) = target.split_once('?').unwrap_or((target, ""));
+        let path = path.strip_prefix('/')?;
+        let (bucket, key) = path.split_once('/').unwrap_or((path, ""));
+        let query: Vec<_> = query
+            .split('&')
+            .map(|pair| pair.split_once('=').unwrap_or((pair, "")))
+            .map(|(name, value)| (name.to_owned(), decode(value)))
+            .collect();
+        let asks_location = query.iter().any(|(name, _)| name == "location");
+        Some(Request {
+            kind: match (method, key) {
+                ("GET", "") if !bucket.is_empty() && !asks_location => Kind::List,
+                (_, "") => Kind::Other,
+                ("GET", _) => Kind::Get,
+                ("HEAD", _) => Kind::Head,
+                _ => Kind::Other,
+            },
+            method: method.to_owned(),
+            target: target.to_owned(),
+            bucket: bucket.to_owned(),
+            key: decode(key),
+            query,
+            headers: lines
+                .filter_map(|line| line.split_once(':'))
+                .map(|(name, value)| (name.to_owned(), value.trim().to_owned()))
+                .collect(),
+        })
+    }
+}
+
+/// S3 takes a bare `+` for a space, in paths too.
+fn decode(text: &str) -> Vec<u8> {
+    percent_decode_str(&text.replace('+', " ")).collect()
+}
