@@ -1,1 +1,24 @@
-//! End-to-end tests on a kind cluster.
+//! What the end-to-end tests share. They act as a user does, through Helm, kubectl and pods, on
+//! the cluster that `e2e/cluster` makes.
+
+// Only tests use this crate, and a panic is how they fail.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod bucket;
+mod command;
+mod dataset;
+mod node;
+mod pod;
+mod relay;
+pub mod release;
+mod team;
+mod wait;
+
+pub use bucket::{Bucket, Hashes};
+pub use command::{helm, kubectl};
+pub use dataset::Dataset;
+pub use node::{FIRST, Node, SECOND};
+pub use pod::{Pod, PodSpec};
+pub use relay::Traffic;
+pub use team::Team;
+pub use wait::{eventually, require};

@@ -1,0 +1,50 @@
+# Each target installs the tools that it lacks. See docs/development.md.
+SHELL := bash
+.SHELLFLAGS := -euo pipefail -c
+.NOTPARALLEL:
+
+export LARDER_TOOLS ?= $(HOME)/.cache/larder-tools
+export PATH := $(LARDER_TOOLS)/bin:$(PATH)
+export AWS_EC2_METADATA_DISABLED := true
+
+static := $(abspath $(or $(CARGO_TARGET_DIR),target))/static/larder
+# Cargo builds as you, and only the programs that mount run as root.
+as_root := --config 'target."cfg(all())".runner = "$(CURDIR)/scripts/as-root"'
+
+.PHONY: help demo test test-local test-e2e bench lint
+
+help:
+	@sed -n 's/^\([a-z0-9-]*\):.*## /make \1\t/p' Makefile | expand -t 18
+
+demo: ## start a cluster, install Larder, and read a dataset from a pod
+	scripts/tools build
+	e2e/cluster up
+	e2e/cluster install
+	@e2e/cluster run e2e/demo
+
+test: test-local test-e2e ## run all tests
+
+test-local: ## run the tests that need no cluster; mounting needs root or sudo
+	scripts/as-root true
+	scripts/tools build fuse stores python rivals helm
+	cargo $(as_root) test --locked --no-fail-fast
+
+test-e2e: ## run the tests on kind; TEST=name picks some
+	scripts/tools build
+	e2e/test $(TEST)
+
+bench: ## compare Larder with a local folder, rclone and s3fs; needs root or sudo
+	scripts/as-root true
+	scripts/tools build rivals
+	scripts/build $(static)
+	cargo $(as_root) run --locked --release -p larder-bench -- --larder $(static) $(ARGS)
+
+lint: ## check the format, and run clippy, shellcheck, ruff and helm lint
+	scripts/tools build lint
+	cargo fmt --all --check
+	grep -rlE '^#!/.*\b(ba)?sh$$' .ci e2e scripts | xargs shellcheck
+	ruff check
+	ruff format --check
+	helm lint --strict charts/larder
+	helm lint --strict charts/larder --values e2e/deploy/values.yaml
+	cargo clippy --locked --workspace --all-targets -- -D warnings

@@ -1,0 +1,10 @@
+# The chart's values in the test cluster. `e2e/cluster install` adds the image's tag.
+image:
+  repository: localhost/larder
+  pullPolicy: Never
+operator:
+  replicas: 2
+  env: [{name: AWS_EC2_METADATA_DISABLED, value: "true"}]
+node:
+  diskSize: 4Gi
+  env: [{name: AWS_EC2_METADATA_DISABLED, value: "true"}]

@@ -1,0 +1,90 @@
+//! One test's bucket in MinIO, with the hashes that its objects should have.
+
+use std::collections::BTreeMap;
+use std::fs;
+
+use crate::command::{program, setting};
+use crate::relay::{Relay, Traffic};
+
+/// The SHA-256 of each file, by its path.
+pub type Hashes = BTreeMap<String, String>;
+
+/// Where the objects are, so that no test passes only at a bucket's root.
+const PREFIX: &str = "data";
+
+/// A script that hashes all files under the folder `$0`, and fails if one cannot be read.
+pub(crate) const HASH_ALL: &str = r#"cd "$0" && find . -type f -exec sha256sum {} +"#;
+
+pub(crate) fn parse_hashes(output: &str) -> Hashes {
+    let pairs = output.lines().map(|line| line.split_once("  ./").unwrap());
+    pairs
+        .map(|(hash, path)| (path.to_owned(), hash.to_owned()))
+        .collect()
+}
+
+/// The bucket is made by the first [`Bucket::put`].
+pub struct Bucket {
+    pub name: String,
+    relay: Relay,
+}
+
+impl Bucket {
+    pub(crate) fn new(name: &str) -> Self {
+        let endpoint = setting("RCLONE_CONFIG_MINIO_ENDPOINT");
+        let minio = endpoint.trim_start_matches("http://").parse().unwrap();
+        Self {
+            name: name.to_owned(),
+            relay: Relay::start(minio),
+        }
+    }
+
+    pub fn url(&self) -> String {
+        format!("s3://{}/{PREFIX}", self.name)
+    }
+
+    /// The endpoint whose traffic is counted. Uploads do not pass it.
+    pub fn endpoint(&self) -> String {
+        format!("http://{}", self.relay.address)
+    }
+
+    /// An endpoint on the same host, where nothing listens.
+    pub fn closed_endpoint(&self) -> String {
+        format!("http://{}:1", self.relay.address.ip())
+    }
+
+    /// The traffic since the last call.
+    pub fn traffic(&self) -> Traffic {
+        self.relay.take()
+    }
+
+    /// Writes or overwrites objects of these paths and sizes, with random bytes.
+    pub fn put<P: AsRef<str>>(&self, objects: impl IntoIterator<Item = (P, usize)>) -> Hashes {
+        let folder = tempfile::tempdir().unwrap();
+        for (path, size) in objects {
+            let path = folder.path().join(path.as_ref());
+            let mut bytes = vec![0; size];
+            fastrand::fill(&mut bytes);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, bytes).unwrap();
+        }
+        program("rclone", "copy --no-check-dest --s3-no-head --transfers 8")
+            .arg(folder.path())
+            .arg(format!("minio:{}/{PREFIX}", self.name))
+            .run();
+        parse_hashes(&program("sh", "-c").arg(HASH_ALL).arg(folder.path()).run())
+    }
+
+    /// Writes an object whose key need not be a path.
+    pub fn put_key(&self, key: &str) {
+        program("rclone", "rcat")
+            .arg(format!("minio:{}/{PREFIX}/{key}", self.name))
+            .stdin("odd")
+            .run();
+    }
+}
+
+impl Drop for Bucket {
+    fn drop(&mut self) {
+        let _ = program("rclone", &format!("purge --retries 1 minio:{}", self.name)).attempt();
+    }
+}

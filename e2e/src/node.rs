@@ -1,0 +1,64 @@
+//! A node, as its administrator sees it.
+
+use serde_json::Value;
+
+use crate::Pod;
+use crate::command::{kubectl, program, setting};
+
+#[derive(Clone, Copy)]
+pub struct Node {
+    pub name: &'static str,
+}
+
+pub const FIRST: Node = Node {
+    name: "larder-worker",
+};
+pub const SECOND: Node = Node {
+    name: "larder-worker2",
+};
+
+impl Node {
+    pub const ALL: [Self; 3] = [
+        Self {
+            name: "larder-control-plane",
+        },
+        FIRST,
+        SECOND,
+    ];
+
+    /// Runs a script on the node, as root.
+    #[track_caller]
+    pub fn sh(self, script: &str) -> String {
+        let words = format!("exec {} bash -euo pipefail -c", self.name);
+        program(&setting("LARDER_ENGINE"), &words).arg(script).run()
+    }
+
+    /// The node's Larder mounts, as lines of /proc/mounts.
+    pub fn mounts(self) -> Vec<String> {
+        let all = self.sh("cat /proc/mounts");
+        let ours = all.lines().filter(|line| line.contains(" fuse.larder "));
+        ours.map(str::to_owned).collect()
+    }
+
+    /// Drops the pages of the files in a pod's volume and in the disk tier. `drop_caches` would
+    /// reach beyond the cluster, to the whole machine.
+    pub fn drop_page_cache(self, pod: &Pod) {
+        let uid = pod.uid();
+        self.sh(&format!(
+            r#"drop() {{ xargs -0 -I@ dd if=@ iflag=nocache count=0 status=none; }}
+            find /var/lib/kubelet/pods/{uid}/volumes/kubernetes.io~csi/*/mount -type f -print0 | drop
+            # Other tests' blocks come and go meanwhile.
+            sync --file-system /var/lib/larder
+            find /var/lib/larder/blocks -type f -print0 | drop || true"#
+        ));
+    }
+
+    /// The kubelet's summary of its pods and their volumes.
+    pub fn stats(self) -> Value {
+        kubectl(&format!(
+            "get --raw /api/v1/nodes/{}/proxy/stats/summary",
+            self.name
+        ))
+        .json()
+    }
+}

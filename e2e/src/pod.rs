@@ -1,0 +1,145 @@
+//! Pods that mount a Dataset at /data, as a user other than root, and wait to be told what to read.
+
+use serde_json::{Value, json};
+
+use crate::bucket::{HASH_ALL, parse_hashes};
+use crate::command::text;
+use crate::{FIRST, Hashes, Node, Team, eventually, require};
+
+pub struct PodSpec(Value);
+
+impl PodSpec {
+    pub fn claim(name: &str) -> Self {
+        Self::new(json!({"name": "data", "persistentVolumeClaim": {"claimName": name}}))
+    }
+
+    pub fn inline(attributes: Value) -> Self {
+        let csi = json!({"driver": "csi.larder.dev", "volumeAttributes": attributes});
+        Self::new(json!({"name": "data", "csi": csi}))
+    }
+
+    fn new(volume: Value) -> Self {
+        let template = json!({"metadata": {}, "spec": {
+            "restartPolicy": "Never",
+            "terminationGracePeriodSeconds": 1,
+            "serviceAccountName": "reader",
+            "automountServiceAccountToken": false,
+            "securityContext": {
+                "runAsNonRoot": true, "runAsUser": 1234, "runAsGroup": 1234, "fsGroup": 5678,
+                "seccompProfile": {"type": "RuntimeDefault"},
+            },
+            "volumes": [volume],
+            "containers": [{
+                "name": "reader",
+                "image": "localhost/larder-shell:e2e",
+                "imagePullPolicy": "Never",
+                "command": ["sh", "-c", "trap exit TERM; sleep infinity & wait"],
+                "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
+                "volumeMounts": [{"name": "data", "mountPath": "/data"}],
+            }],
+        }});
+        Self(template).on(FIRST)
+    }
+
+    /// By a selector, so that the scheduler has its say about the claim.
+    pub fn on(mut self, node: Node) -> Self {
+        self.0["spec"]["nodeSelector"] = json!({"kubernetes.io/hostname": node.name});
+        self
+    }
+
+    pub fn sub_path(mut self, path: &str) -> Self {
+        self.0["spec"]["containers"][0]["volumeMounts"][0]["subPath"] = json!(path);
+        self
+    }
+
+    pub fn run_label(mut self, run: &str) -> Self {
+        self.0["metadata"]["labels"] = json!({"larder.dev/run": run});
+        self
+    }
+
+    /// For a Job's `spec.template`.
+    pub fn template(self) -> Value {
+        self.0
+    }
+}
+
+pub struct Pod<'a> {
+    team: &'a Team,
+    pub name: String,
+}
+
+impl Team {
+    /// Makes a pod, and does not wait for it.
+    pub fn pod(&self, name: &str, spec: PodSpec) -> Pod<'_> {
+        let mut pod = spec.0;
+        pod["apiVersion"] = json!("v1");
+        pod["kind"] = json!("Pod");
+        pod["metadata"]["name"] = json!(name);
+        self.apply(pod);
+        Pod {
+            team: self,
+            name: name.to_owned(),
+        }
+    }
+
+    /// Waits for a pod of a Job, other than those in `known`.
+    pub fn pod_of_job(&self, job: &str, known: &[&Pod]) -> Pod<'_> {
+        let name = eventually("a new pod of the Job", || {
+            let pods = self.kubectl(&format!("get pods -l job-name={job}")).items();
+            let mut names = pods.iter().map(|pod| text(&pod["metadata"]["name"]));
+            let new = names.find(|name| known.iter().all(|pod| pod.name != *name));
+            new.ok_or_else(|| format!("{} pods", pods.len()))
+        });
+        Pod { team: self, name }
+    }
+}
+
+impl Pod<'_> {
+    pub fn uid(&self) -> String {
+        text(&self.team.get("pod", &self.name)["metadata"]["uid"])
+    }
+
+    pub fn phase(&self) -> String {
+        text(&self.team.get("pod", &self.name)["status"]["phase"])
+    }
+
+    #[track_caller]
+    pub fn running(&self) -> &Self {
+        eventually(&format!("pod {} to run", self.name), || {
+            let phase = self.phase();
+            require(phase == "Running", phase)
+        });
+        self
+    }
+
+    /// Runs a script in the pod, with `$0` set to /data.
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> Result<String, String> {
+        let words = format!("exec {} -- sh -c", self.running().name);
+        self.team.kubectl(&words).arg(script).arg("/data").attempt()
+    }
+
+    /// Reads every file.
+    #[track_caller]
+    pub fn hashes(&self) -> Hashes {
+        parse_hashes(&self.sh(HASH_ALL).unwrap())
+    }
+
+    /// Waits until the pod shows that its mount failed with `words`, and returns the event.
+    #[track_caller]
+    pub fn refused(&self, words: &str) -> String {
+        let event = self.team.warning("Pod", &self.name, words);
+        assert!(event.starts_with("FailedMount"), "{event}");
+        assert_eq!(self.phase(), "Pending");
+        event
+    }
+
+    /// Returns once the pod is gone.
+    #[track_caller]
+    pub fn delete(&self) {
+        self.team
+            .kubectl("delete --timeout 120s pod")
+            .arg(&self.name)
+            .run();
+    }
+}

@@ -1,0 +1,101 @@
+//! The Helm release, as the cluster's administrator handles it.
+
+use serde_json::Value;
+
+use crate::command::{Invocation, condition, helm, kubectl, text};
+use crate::{Node, eventually, require};
+
+const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../charts/larder");
+
+/// kubectl in the release's namespace.
+pub fn system(words: &str) -> Invocation {
+    kubectl(&format!("--namespace larder-system {words}"))
+}
+
+/// The pods of the component `operator` or `node`.
+pub fn pods(component: &str) -> Vec<Value> {
+    system(&format!(
+        "get pods -l app.kubernetes.io/component={component}"
+    ))
+    .items()
+}
+
+pub fn name(pod: &Value) -> String {
+    text(&pod["metadata"]["name"])
+}
+
+/// Waits until the Lease is held by an operator pod that exists, and returns that pod's name.
+pub fn leader() -> String {
+    eventually("a leader", || {
+        let holder = system("get leases -o jsonpath={.items[*].spec.holderIdentity}").run();
+        let mut names = pods("operator").into_iter().map(|pod| name(&pod));
+        names.find(|name| holder.starts_with(name)).ok_or(holder)
+    })
+}
+
+/// Returns once there are that many operator pods, all ready.
+pub fn scale_operator(replicas: usize) {
+    system(&format!(
+        "scale deployment larder-operator --replicas {replicas}"
+    ))
+    .run();
+    eventually(&format!("{replicas} operator pods"), || {
+        let pods = pods("operator");
+        require(
+            pods.len() == replicas && pods.iter().all(is_ready),
+            pods.len(),
+        )
+    });
+}
+
+/// Deletes a node's Larder pod, and waits until the next one is ready.
+pub fn restart_daemon(node: Node) {
+    let daemon = || {
+        pods("node")
+            .into_iter()
+            .find(|pod| pod["spec"]["nodeName"] == node.name)
+    };
+    system("delete --timeout 120s pod")
+        .arg(name(&daemon().unwrap()))
+        .run();
+    eventually("the new daemon to be ready", || {
+        let pod = daemon().unwrap_or_default();
+        require(is_ready(&pod), &pod["status"])
+    });
+}
+
+fn is_ready(pod: &Value) -> bool {
+    condition(pod, "Ready")["status"] == "True" && pod["metadata"]["deletionTimestamp"].is_null()
+}
+
+/// Puts the release back as it was when this was made, however the test ends.
+pub struct Restore {
+    values: String,
+}
+
+impl Restore {
+    pub fn later() -> Self {
+        Self {
+            values: helm("get values larder -n larder-system -o json").run(),
+        }
+    }
+}
+
+impl Drop for Restore {
+    fn drop(&mut self) {
+        let restored = install("--values - --force-conflicts")
+            .stdin(&self.values)
+            .attempt();
+        if !std::thread::panicking() {
+            restored.unwrap();
+        }
+    }
+}
+
+/// `helm upgrade --install`, with more arguments.
+pub fn install(words: &str) -> Invocation {
+    helm(&format!(
+        "upgrade --install -n larder-system --wait --timeout 3m {words} larder"
+    ))
+    .arg(CHART)
+}
