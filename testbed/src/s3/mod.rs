@@ -4,6 +4,7 @@
 //! on request. Its ETags look like MD5 sums and are not.
 
 mod answer;
+mod client;
 mod connection;
 mod counts;
 mod fault;
@@ -21,6 +22,7 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
 
+pub use client::{Client, Reply};
 pub use counts::Counts;
 pub use fault::{Fault, Gate};
 pub use request::{Kind, Request};
