@@ -1,0 +1,53 @@
+//! The ceiling for a cold read: ranged GETs in parallel, whose bytes go nowhere.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use larder_testbed::S3Server;
+use larder_testbed::s3::Client;
+
+use crate::dataset::Dataset;
+use crate::row::Sample;
+use crate::scale::MIB;
+
+const CONNECTIONS: usize = 32;
+const PART: u64 = 8 * MIB;
+
+/// Downloads the dataset's first file.
+pub fn sample(server: &S3Server, dataset: &Dataset) -> Result<Sample> {
+    let file = dataset.files.first().context("no file")?;
+    let target = format!("/{}/{}/{}", server.bucket(), dataset.prefix, file.path);
+    let next = AtomicU64::new(0);
+    let work = || -> Result<()> {
+        let (mut client, mut body) = (Client::connect(server.address())?, Vec::new());
+        while let start = next.fetch_add(PART, Ordering::Relaxed)
+            && start < file.size
+        {
+            let len = PART.min(file.size - start);
+            let range = format!("bytes={start}-{}", start + len - 1);
+            let reply = client.send("GET", &target, &[("Range", &range)], &mut body)?;
+            ensure!(
+                reply.status == 206 && body.len() as u64 == len,
+                "a wrong answer to {range}"
+            );
+        }
+        Ok(())
+    };
+    let start = Instant::now();
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = (0..CONNECTIONS).map(|_| scope.spawn(work)).collect();
+        threads
+            .into_iter()
+            .try_for_each(|thread| thread.join().map_err(|_| anyhow!("a download panicked"))?)
+    })?;
+    let value = file.size as f64 / 1e6 / start.elapsed().as_secs_f64();
+    let note = format!(
+        "{CONNECTIONS} connections, parts of {} MiB, nothing kept",
+        PART / MIB
+    );
+    Ok(Sample {
+        note: Some(note),
+        ..Sample::new(value)
+    })
+}

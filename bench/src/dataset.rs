@@ -1,0 +1,143 @@
+//! The datasets: each is a local folder, which the server also serves under a prefix.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use larder_testbed::s3::Body;
+use larder_testbed::{S3Server, content};
+
+use crate::scale::SMALL_FILE;
+
+/// The many files share this many bodies, of about 2 KB, so that a run is bound by files, not bytes.
+const SHARED_BODIES: usize = 251;
+
+pub struct Dataset {
+    pub prefix: &'static str,
+    /// The local folder.
+    pub folder: PathBuf,
+    pub files: Vec<DataFile>,
+}
+
+pub struct DataFile {
+    /// Relative to the prefix.
+    pub path: String,
+    pub size: u64,
+    /// The local file that holds its bytes.
+    pub original: PathBuf,
+}
+
+impl Dataset {
+    /// `count` shards of `size` bytes.
+    pub fn shards(
+        server: &S3Server,
+        root: &Path,
+        prefix: &'static str,
+        count: usize,
+        size: u64,
+    ) -> Dataset {
+        Dataset::write(
+            server,
+            root,
+            prefix,
+            (0..count).map(|i| format!("shard-{i:05}.bin")),
+            size,
+        )
+    }
+
+    /// Files of 100 KB, in folders of 250.
+    pub fn images(server: &S3Server, root: &Path, count: usize) -> Dataset {
+        Dataset::write(
+            server,
+            root,
+            "small",
+            (0..count).map(|i| image_path(i, 250)),
+            SMALL_FILE,
+        )
+    }
+
+    /// Tiny files in folders of 1,000, which exist only in the bucket.
+    pub fn many(server: &S3Server, root: &Path, count: usize) -> Dataset {
+        let folder = root.join("many");
+        let bodies: Vec<_> = (0..SHARED_BODIES as u64)
+            .map(|seed| {
+                let (original, size) = (folder.join(seed.to_string()), 1900 + seed);
+                content::write_file(&original, seed, size);
+                (
+                    original,
+                    size,
+                    Body::from(content::bytes(seed, size as usize)),
+                )
+            })
+            .collect();
+        let files =
+            bodies
+                .iter()
+                .cycle()
+                .take(count)
+                .enumerate()
+                .map(|(i, (original, size, body))| {
+                    let path = image_path(i, 1000);
+                    server.put(format!("many/{path}"), body.clone());
+                    DataFile {
+                        path,
+                        size: *size,
+                        original: original.clone(),
+                    }
+                });
+        Dataset {
+            prefix: "many",
+            files: files.collect(),
+            folder,
+        }
+        .with_markers(server)
+    }
+
+    fn write(
+        server: &S3Server,
+        root: &Path,
+        prefix: &'static str,
+        paths: impl Iterator<Item = String>,
+        size: u64,
+    ) -> Dataset {
+        let folder = root.join(prefix);
+        let files = paths.zip(size..).map(|(path, seed)| {
+            let original = folder.join(&path);
+            content::write_file(&original, seed, size);
+            server.put(format!("{prefix}/{path}"), Body::file(&original));
+            DataFile {
+                path,
+                size,
+                original,
+            }
+        });
+        Dataset {
+            prefix,
+            files: files.collect(),
+            folder,
+        }
+        .with_markers(server)
+    }
+
+    /// s3fs needs more requests for a folder that has no marker object.
+    fn with_markers(self, server: &S3Server) -> Dataset {
+        let paths = self.files.iter().map(|file| &file.path);
+        let folders = paths.flat_map(|path| path.match_indices('/').map(|(at, _)| &path[..=at]));
+        for folder in folders.chain([""]).collect::<BTreeSet<_>>() {
+            server.put(format!("{}/{folder}", self.prefix), "");
+        }
+        self
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.files.iter().map(|file| file.size).sum()
+    }
+}
+
+/// A name in the manner of ImageNet.
+fn image_path(index: usize, per_folder: usize) -> String {
+    let class = format!("n{:08}", 1_440_764 + index / per_folder * 11_701);
+    format!(
+        "train/{class}/{class}_{}.JPEG",
+        10 + index % per_folder * 37
+    )
+}

@@ -1,0 +1,124 @@
+//! Who is measured, and the rounds in which they take turns.
+
+use anyhow::Result;
+use serde::Serialize;
+
+use crate::row::{Figure, Sample};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Contestant {
+    Local,
+    Larder,
+    Rclone,
+    S3fs,
+    /// Ranged GETs in parallel, thrown away: the ceiling for a cold read.
+    Download,
+}
+
+impl Contestant {
+    pub fn is_rival(self) -> bool {
+        matches!(self, Contestant::Rclone | Contestant::S3fs)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Contestant::Local => "local folder",
+            Contestant::Larder => "Larder",
+            Contestant::Rclone => "rclone mount",
+            Contestant::S3fs => "s3fs",
+            Contestant::Download => "parallel download",
+        }
+    }
+}
+
+/// A contestant with one of its settings.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Entrant {
+    pub contestant: Contestant,
+    pub setting: &'static str,
+}
+
+impl Entrant {
+    pub fn plain(contestant: Contestant) -> Entrant {
+        Entrant {
+            contestant,
+            setting: "",
+        }
+    }
+}
+
+/// Measures each entrant once a round, so that a slow minute of the machine slows all alike.
+///
+/// Only each contestant's fastest setting goes on after the first round. An entrant that fails
+/// is out, and keeps no sample.
+pub fn rounds(
+    title: &str,
+    entrants: &[Entrant],
+    count: usize,
+    mut measure: impl FnMut(Entrant) -> Result<Sample>,
+) -> Vec<Figure> {
+    eprintln!("{title}");
+    let mut figures: Vec<Figure> = entrants.iter().copied().map(Figure::new).collect();
+    for round in 0..count {
+        // A different one starts each round.
+        let mut turns: Vec<_> = figures
+            .iter_mut()
+            .filter(|figure| figure.best && figure.error.is_none())
+            .collect();
+        let first = round % turns.len().max(1);
+        turns.rotate_left(first);
+        for figure in turns {
+            match measure(figure.entrant) {
+                Ok(sample) => figure.samples.push(sample),
+                Err(error) => {
+                    eprintln!("  {} failed: {error:#}", figure.entrant.contestant.name());
+                    figure.samples.clear();
+                    figure.error = Some(format!("{error:#}"));
+                }
+            }
+        }
+        if round == 0 {
+            keep_the_best(&mut figures);
+        }
+    }
+    figures
+}
+
+fn keep_the_best(figures: &mut [Figure]) {
+    let scores: Vec<_> = figures
+        .iter()
+        .map(|figure| (figure.entrant.contestant, figure.median()))
+        .collect();
+    for (index, figure) in figures.iter_mut().enumerate() {
+        let beats = |(other, &(contestant, score)): (usize, &(Contestant, Option<f64>))| {
+            contestant == figure.entrant.contestant && (score, other) > (figure.median(), index)
+        };
+        figure.best = !scores.iter().enumerate().any(beats);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_contestants_fastest_setting_goes_on() {
+        let rclone = ["2", "9", "broken"].map(|setting| Entrant {
+            contestant: Contestant::Rclone,
+            setting,
+        });
+        let larder = [Entrant {
+            contestant: Contestant::Larder,
+            setting: "1",
+        }];
+        let figures = rounds("", &[&rclone[..], &larder].concat(), 3, |entrant| {
+            Ok(Sample::new(entrant.setting.parse()?))
+        });
+        let seen: Vec<_> = figures
+            .iter()
+            .map(|figure| (figure.best, figure.samples.len()))
+            .collect();
+        assert_eq!(seen, [(false, 1), (true, 3), (false, 0), (true, 3)]);
+    }
+}

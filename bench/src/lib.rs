@@ -1,1 +1,0 @@
-//! Benchmarks against a local folder and rival mounts.

@@ -1,0 +1,81 @@
+//! `larder-bench`: measures Larder against a local folder, rclone mount and s3fs.
+
+mod arena;
+mod cases;
+mod dataset;
+mod entrant;
+mod machine;
+mod print;
+mod reader;
+mod rivals;
+mod row;
+mod scale;
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use clap::{Parser, ValueEnum};
+
+use crate::arena::Arena;
+use crate::cases::Case;
+use crate::row::{Report, Verdict};
+
+/// Measures Larder against a local folder, rclone mount and s3fs.
+#[derive(Parser)]
+struct Args {
+    /// The larder binary, built with --release
+    #[arg(long, value_name = "PATH")]
+    larder: PathBuf,
+    /// Run only this case; may be repeated
+    #[arg(long, value_name = "CASE")]
+    only: Vec<Case>,
+    /// Runs of each cold case; warm cases, being short, get three times as many
+    #[arg(long, value_name = "N", default_value = "3")]
+    runs: NonZeroUsize,
+    /// Leave out rclone and s3fs
+    #[arg(long)]
+    no_rivals: bool,
+    /// Also write every sample to this file
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+    /// Small sizes, to try the harness; not a measurement
+    #[arg(long)]
+    quick: bool,
+    /// A folder on the disk to measure, with 12 GB free, for the data and all caches
+    #[arg(long, default_value = "/var/tmp")]
+    dir: PathBuf,
+}
+
+fn main() -> Result<()> {
+    let args = Args::parse();
+    let start = Instant::now();
+    let mut report = Report {
+        measurement: !args.quick,
+        setup: machine::describe(),
+        rows: Vec::new(),
+    };
+    if !args.no_rivals {
+        report.setup.extend(rivals::versions()?);
+    }
+    let arena = Arena::new(&args)?;
+    for case in Case::value_variants() {
+        if args.only.is_empty() || args.only.contains(case) {
+            report.rows.extend(case.run(&arena));
+        }
+    }
+    print!("{}", print::render(&report));
+    eprintln!("\nThe run took {} s.", start.elapsed().as_secs());
+    if let Some(path) = &args.json {
+        std::fs::write(path, serde_json::to_vec_pretty(&report)?)
+            .with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    // A missed target is a result; a run that gave no figure is not.
+    let failed = report.rows.iter().any(|row| row.verdict == Verdict::Failed);
+    ensure!(
+        !failed,
+        "some cases could not be measured: see their notes above"
+    );
+    Ok(())
+}

@@ -1,0 +1,132 @@
+//! Renders a report: each row's details, then the table of targets, in Markdown.
+
+use crate::entrant::Contestant;
+use crate::row::{Figure, Report, Row, Target, Verdict};
+
+const COLUMNS: [Contestant; 4] = [
+    Contestant::Larder,
+    Contestant::Local,
+    Contestant::Rclone,
+    Contestant::S3fs,
+];
+
+pub fn render(report: &Report) -> String {
+    let mut lines = vec![String::new()];
+    lines.extend(report.setup.iter().cloned());
+    for row in &report.rows {
+        lines.push(format!(
+            "\n{} ({}: median, lowest to highest)",
+            row.title, row.unit
+        ));
+        lines.extend(row.figures.iter().map(detail));
+    }
+    lines.push(String::new());
+    let head = ["case", "target", "measured", "result", "unit"]
+        .into_iter()
+        .chain(COLUMNS.map(Contestant::name));
+    let mut cells = vec![head.map(str::to_owned).collect()];
+    cells.extend(
+        report
+            .rows
+            .iter()
+            .map(|row| summary(row, report.measurement)),
+    );
+    lines.extend(table(cells));
+    if !report.measurement {
+        lines
+            .push("\nNOT A MEASUREMENT: --quick uses small sizes, only to try the harness.".into());
+    }
+    lines.join("\n") + "\n"
+}
+
+fn detail(figure: &Figure) -> String {
+    let mut parts = Vec::new();
+    if let Some(middle) = figure.middle() {
+        let values = || figure.samples.iter().map(|sample| sample.value);
+        let (low, high) = (
+            values().fold(f64::MAX, f64::min),
+            values().fold(f64::MIN, f64::max),
+        );
+        parts.push(match figure.samples.len() {
+            1 => number(middle.value),
+            runs => format!(
+                "{} ({} to {}, {runs} runs)",
+                number(middle.value),
+                number(low),
+                number(high)
+            ),
+        });
+        parts.extend(
+            middle
+                .daemon_cpu_seconds
+                .map(|seconds| format!("daemon CPU {seconds:.1} s")),
+        );
+        parts.extend(middle.note.clone());
+    }
+    parts.extend(figure.error.iter().map(|error| format!("FAILED: {error}")));
+    if !figure.entrant.setting.is_empty() {
+        parts.push(format!("with {}", figure.entrant.setting));
+    }
+    let name = figure.entrant.contestant.name();
+    let name = if figure.best {
+        name.to_owned()
+    } else {
+        format!("({name})")
+    };
+    format!("  {name:<18}{}", parts.join("; "))
+}
+
+fn summary(row: &Row, measurement: bool) -> Vec<String> {
+    let unit = row.unit;
+    let target = match row.target {
+        Target::OfLocal(share) => format!("{share} of local"),
+        Target::TimesBestRival(times) => format!("{times} x best rival"),
+        Target::AtLeast(least) => format!("at least {least} {unit}"),
+        Target::Under(most) => format!("under {most} {unit}"),
+    };
+    let verdict = match row.verdict {
+        Verdict::Failed => "FAILED",
+        _ if !measurement => "-",
+        Verdict::Met => "met",
+        Verdict::Missed => "MISSED",
+        Verdict::NoRivals => "no rivals",
+    };
+    let figures = COLUMNS.map(|contestant| match row.figure(contestant) {
+        Some(figure) => figure.median().map_or("failed".into(), number),
+        None => "-".into(),
+    });
+    let measured = row.measured.map_or("-".into(), number);
+    [
+        row.title.clone(),
+        target,
+        measured,
+        verdict.into(),
+        unit.into(),
+    ]
+    .into_iter()
+    .chain(figures)
+    .collect()
+}
+
+fn table(mut cells: Vec<Vec<String>>) -> Vec<String> {
+    let width = |column: usize| cells.iter().map(|row| row[column].len()).max().unwrap_or(0);
+    let widths: Vec<usize> = (0..cells[0].len()).map(width).collect();
+    cells.insert(1, widths.iter().map(|&width| "-".repeat(width)).collect());
+    let line = |row: &Vec<String>| {
+        let padded = row
+            .iter()
+            .zip(&widths)
+            .map(|(cell, width)| format!("| {cell:<width$} "));
+        padded.collect::<String>() + "|"
+    };
+    cells.iter().map(line).collect()
+}
+
+/// Three digits, or all before the point.
+fn number(value: f64) -> String {
+    let decimals = [100.0, 10.0, 1.0]
+        .iter()
+        .filter(|&&step| value.abs() < step)
+        .count();
+    format!("{value:.decimals$}")
+}

@@ -1,0 +1,159 @@
+//! How rclone and s3fs are set up. Where a case has several settings, each is tried and the best
+//! stands for its program.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use larder_testbed::S3Server;
+
+use crate::cases::Case;
+use crate::scale::MIB;
+
+/// No HEAD for times or sums, metadata cached for good, no polling.
+const RCLONE: &str = "--read-only --no-modtime --use-server-modtime --no-checksum \
+    --vfs-fast-fingerprint --dir-cache-time 1000h --attr-timeout 1000h --poll-interval 0 \
+    --vfs-cache-max-age 1000h --max-read-ahead 1M --s3-no-check-bucket --s3-list-version 2";
+
+pub fn rclone_settings(case: Case) -> &'static [&'static str] {
+    match case {
+        Case::WarmLarge | Case::WarmSmall => {
+            &["--vfs-cache-mode full", "--vfs-cache-mode full --direct-io"]
+        }
+        Case::ColdLarge => &[
+            "--vfs-read-chunk-streams 16 --vfs-read-chunk-size 4M",
+            "--vfs-read-chunk-streams 16 --vfs-read-chunk-size 16M",
+            "--vfs-read-chunk-streams 32 --vfs-read-chunk-size 8M --direct-io",
+            "--vfs-read-chunk-streams 16 --vfs-read-chunk-size 8M --direct-io",
+            "--vfs-read-chunk-streams 16 --vfs-read-chunk-size 8M --direct-io --buffer-size 0",
+            "--vfs-read-chunk-streams 16 --vfs-read-chunk-size 8M --direct-io --buffer-size 128M",
+            "--vfs-read-chunk-streams 16 --vfs-read-chunk-size 8M --vfs-cache-mode full --vfs-read-ahead 512M",
+        ],
+        Case::ColdSmall => &[
+            "--vfs-refresh --fast-list",
+            "",
+            "--vfs-refresh --fast-list --direct-io",
+            "--vfs-refresh --fast-list --vfs-cache-mode full",
+        ],
+        // It enforces its size only when it polls.
+        Case::HalfCache => &["--vfs-cache-mode full --vfs-cache-poll-interval 100ms"],
+        Case::Memory => &["--vfs-cache-mode off"],
+    }
+}
+
+/// Pages and metadata cached for good.
+const S3FS: &str = "ro,use_path_request_style,listobjectsv2,kernel_cache,\
+    entry_timeout=3600000,attr_timeout=3600000,negative_timeout=3600000,\
+    stat_cache_expire=3600000,max_stat_cache_size=2000000";
+
+/// `use_cache` is given the run's cache folder.
+pub fn s3fs_settings(case: Case) -> &'static [&'static str] {
+    match case {
+        Case::WarmLarge | Case::WarmSmall | Case::HalfCache => &["use_cache"],
+        Case::ColdLarge => &[
+            "max_thread_count=16,multipart_size=16",
+            "max_thread_count=32,multipart_size=8",
+            "max_thread_count=32,multipart_size=64",
+            "max_thread_count=32,multipart_size=16,use_cache",
+            "max_thread_count=32,multipart_size=16,direct_io",
+        ],
+        // It sends a HEAD for each name that it lists, that many at a time.
+        Case::ColdSmall => &[
+            "max_thread_count=64",
+            "max_thread_count=256",
+            "max_thread_count=128,use_cache",
+        ],
+        Case::Memory => &["max_thread_count=10"],
+    }
+}
+
+/// Where a rival finds its data and keeps its own.
+pub struct Places<'a> {
+    pub server: &'a S3Server,
+    pub prefix: &'a str,
+    pub at: &'a Path,
+    pub cache_dir: &'a Path,
+    pub cache_size: Option<u64>,
+}
+
+pub fn rclone(setting: &str, places: &Places) -> Command {
+    let mut command = isolated("rclone", places.cache_dir);
+    command
+        .arg("mount")
+        .arg(format!(":s3:{}/{}", places.server.bucket(), places.prefix))
+        .arg(places.at)
+        .args([
+            "--config",
+            "",
+            "--s3-provider",
+            "Other",
+            "--s3-env-auth",
+            "--s3-region",
+            "us-east-1",
+        ])
+        .args(["--s3-endpoint", &places.server.endpoint(), "--cache-dir"])
+        .arg(places.cache_dir)
+        .args(RCLONE.split_whitespace().chain(setting.split_whitespace()))
+        .args(
+            places
+                .cache_size
+                .map(|bytes| format!("--vfs-cache-max-size={bytes}B")),
+        );
+    command
+}
+
+pub fn s3fs(setting: &str, places: &Places) -> Result<Command> {
+    let cache = places.cache_dir.display();
+    let setting = setting.replace("use_cache", &format!("use_cache={cache}"));
+    // It has no bound on its cache but the free space that it must leave.
+    let room = rustix::fs::statvfs(places.cache_dir)?;
+    let free = room.f_bavail * room.f_frsize;
+    let leave = match places.cache_size {
+        Some(bytes) => free
+            .checked_sub(bytes)
+            .with_context(|| format!("{cache} has no room for {bytes} bytes"))?,
+        None => MIB,
+    };
+    let mut command = isolated("s3fs", places.cache_dir);
+    command
+        .arg(format!("{}:/{}", places.server.bucket(), places.prefix))
+        .arg(places.at)
+        .args(["-f", "-o", S3FS, "-o", &setting, "-o"])
+        .arg(format!(
+            "url={},tmpdir={cache},ensure_diskfree={}",
+            places.server.endpoint(),
+            leave / MIB
+        ));
+    Ok(command)
+}
+
+/// No configuration or credential of the user's reaches a rival.
+fn isolated(program: &str, home: &Path) -> Command {
+    let mut command = Command::new(program);
+    command
+        .env_clear()
+        .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
+        .env("HOME", home)
+        .env("AWS_EC2_METADATA_DISABLED", "true")
+        .env("AWS_ACCESS_KEY_ID", "testbed")
+        .env("AWS_SECRET_ACCESS_KEY", "testbed-secret");
+    command
+}
+
+/// Each rival's version and standing flags.
+pub fn versions() -> Result<Vec<String>> {
+    let describe = |(program, flags)| {
+        let output = Command::new(program).arg("--version").output().with_context(|| {
+            format!("cannot run {program}. Install it with `scripts/tools rivals`, or pass --no-rivals")
+        })?;
+        let text = String::from_utf8_lossy(&output.stdout);
+        Ok(format!(
+            "{}, always with {flags}",
+            text.lines().next().unwrap_or(program)
+        ))
+    };
+    [("rclone", RCLONE), ("s3fs", S3FS)]
+        .into_iter()
+        .map(describe)
+        .collect()
+}

@@ -1,0 +1,207 @@
+//! Results, and how a row is judged against its target.
+
+use serde::Serialize;
+
+use crate::entrant::{Contestant, Entrant};
+
+#[derive(Serialize)]
+pub struct Report {
+    /// False after `--quick`.
+    pub measurement: bool,
+    pub setup: Vec<String>,
+    pub rows: Vec<Row>,
+}
+
+/// One run of one entrant.
+#[derive(Serialize)]
+pub struct Sample {
+    /// In the row's unit.
+    pub value: f64,
+    pub daemon_cpu_seconds: Option<f64>,
+    pub note: Option<String>,
+}
+
+impl Sample {
+    pub fn new(value: f64) -> Sample {
+        Sample {
+            value,
+            daemon_cpu_seconds: None,
+            note: None,
+        }
+    }
+}
+
+/// All runs of one entrant.
+#[derive(Serialize)]
+pub struct Figure {
+    #[serde(flatten)]
+    pub entrant: Entrant,
+    /// Whether this setting stands for its contestant.
+    pub best: bool,
+    pub samples: Vec<Sample>,
+    pub error: Option<String>,
+}
+
+impl Figure {
+    pub fn new(entrant: Entrant) -> Figure {
+        Figure {
+            entrant,
+            best: true,
+            samples: Vec::new(),
+            error: None,
+        }
+    }
+
+    /// The middle run; of an even number, the lower of the two.
+    pub fn middle(&self) -> Option<&Sample> {
+        let mut sorted: Vec<_> = self.samples.iter().collect();
+        sorted.sort_by(|a, b| a.value.total_cmp(&b.value));
+        sorted.get(sorted.len().checked_sub(1)? / 2).copied()
+    }
+
+    pub fn median(&self) -> Option<f64> {
+        self.middle().map(|sample| sample.value)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Target {
+    /// At least this share of the local folder's figure.
+    OfLocal(f64),
+    /// At least this many times the best rival's.
+    TimesBestRival(f64),
+    AtLeast(f64),
+    Under(f64),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Verdict {
+    Met,
+    Missed,
+    /// The target is relative to the rivals, and they were left out.
+    NoRivals,
+    /// A figure that the verdict needs could not be had.
+    Failed,
+}
+
+#[derive(Serialize)]
+pub struct Row {
+    pub title: String,
+    pub unit: &'static str,
+    pub target: Target,
+    /// What is compared with the target: a ratio, or Larder's own figure.
+    pub measured: Option<f64>,
+    pub verdict: Verdict,
+    pub figures: Vec<Figure>,
+}
+
+impl Row {
+    pub fn judge(title: &str, unit: &'static str, target: Target, figures: Vec<Figure>) -> Row {
+        let (measured, verdict) = match (score(target, &figures), target) {
+            (Err(verdict), _) => (None, verdict),
+            (Ok(score), Target::Under(most)) if score < most => (Some(score), Verdict::Met),
+            (
+                Ok(score),
+                Target::OfLocal(least) | Target::TimesBestRival(least) | Target::AtLeast(least),
+            ) if score >= least => (Some(score), Verdict::Met),
+            (Ok(score), _) => (Some(score), Verdict::Missed),
+        };
+        Row {
+            title: title.to_owned(),
+            unit,
+            target,
+            measured,
+            verdict,
+            figures,
+        }
+    }
+
+    pub fn figure(&self, contestant: Contestant) -> Option<&Figure> {
+        standing(&self.figures).find(|figure| figure.entrant.contestant == contestant)
+    }
+}
+
+fn standing(figures: &[Figure]) -> impl Iterator<Item = &Figure> {
+    figures.iter().filter(|figure| figure.best)
+}
+
+fn score(target: Target, figures: &[Figure]) -> Result<f64, Verdict> {
+    // A rival that failed might have been the best, so the others cannot stand in for it.
+    let best_of = |wanted: fn(Contestant) -> bool| {
+        let chosen = standing(figures).filter(|figure| wanted(figure.entrant.contestant));
+        let medians: Option<Vec<f64>> = chosen.map(Figure::median).collect();
+        medians
+            .ok_or(Verdict::Failed)?
+            .into_iter()
+            .reduce(f64::max)
+            .ok_or(Verdict::NoRivals)
+    };
+    let larder = best_of(|who| who == Contestant::Larder)?;
+    match target {
+        Target::OfLocal(_) => Ok(larder / best_of(|who| who == Contestant::Local)?),
+        Target::TimesBestRival(_) => Ok(larder / best_of(Contestant::is_rival)?),
+        Target::AtLeast(_) | Target::Under(_) => Ok(larder),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Contestant::{Larder, Local, Rclone, S3fs};
+    use super::Target::{AtLeast, OfLocal, TimesBestRival, Under};
+    use super::Verdict::{Failed, Met, Missed, NoRivals};
+    use super::*;
+
+    #[test]
+    fn a_row_is_judged_by_medians_against_the_right_yardstick() {
+        type Others<'a> = &'a [(Contestant, &'a [f64])];
+        let cases: [(Target, Others, Option<f64>, Verdict); 8] = [
+            (
+                OfLocal(0.8),
+                &[(Local, &[10.0]), (Rclone, &[])],
+                Some(0.8),
+                Met,
+            ),
+            (OfLocal(0.9), &[(Local, &[10.0])], Some(0.8), Missed),
+            (
+                TimesBestRival(4.0),
+                &[(Rclone, &[1.0]), (S3fs, &[4.0])],
+                Some(2.0),
+                Missed,
+            ),
+            (
+                TimesBestRival(4.0),
+                &[(Local, &[99.0]), (S3fs, &[2.0])],
+                Some(4.0),
+                Met,
+            ),
+            (
+                TimesBestRival(4.0),
+                &[(Rclone, &[]), (S3fs, &[1.0])],
+                None,
+                Failed,
+            ),
+            (TimesBestRival(4.0), &[(Local, &[1.0])], None, NoRivals),
+            (AtLeast(8.0), &[], Some(8.0), Met),
+            (Under(8.0), &[], Some(8.0), Missed),
+        ];
+        for (target, others, measured, verdict) in cases {
+            let figure = |&(who, values): &(Contestant, &[f64])| Figure {
+                samples: values.iter().copied().map(Sample::new).collect(),
+                ..Figure::new(Entrant::plain(who))
+            };
+            let figures = others
+                .iter()
+                .chain(&[(Larder, &[90.0, 1.0, 8.0][..])])
+                .map(figure)
+                .collect();
+            let row = Row::judge("", "", target, figures);
+            assert_eq!(
+                (row.measured, row.verdict),
+                (measured, verdict),
+                "{target:?} {others:?}"
+            );
+        }
+    }
+}

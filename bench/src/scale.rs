@@ -1,0 +1,53 @@
+//! Every size and time limit of a run.
+
+use std::time::Duration;
+
+use larder_testbed::s3::Shaping;
+
+pub const KIB: u64 = 1 << 10;
+pub const MIB: u64 = 1 << 20;
+
+pub const SMALL_FILE: u64 = 100_000;
+/// The workers of one data loader.
+pub const READERS: usize = 8;
+/// The store of the cold cases.
+pub const DISTANT: Shaping = Shaping {
+    latency: Duration::from_millis(30),
+    bytes_per_second: Some(80_000_000),
+};
+/// The limit on what is meant to run to its end.
+pub const PATIENCE: Duration = Duration::from_secs(180);
+
+pub struct Scale {
+    /// The size of each of the two warm large files.
+    pub large_file: u64,
+    /// The size of the cold file.
+    pub huge_file: u64,
+    pub small_files: usize,
+    pub many_files: usize,
+    /// A rival's pass stops at these limits, and its speed so far stands for the whole.
+    pub rival_warm_pass: Duration,
+    pub rival_cold_epoch: Duration,
+    /// The limit on a rival's walk of the many files, and again on its reading them.
+    pub rival_memory_phase: Duration,
+}
+
+pub const FULL: Scale = Scale {
+    large_file: 512 * MIB,
+    huge_file: 2048 * MIB,
+    small_files: 5_000,
+    many_files: 1_000_000,
+    rival_warm_pass: Duration::from_millis(400),
+    rival_cold_epoch: Duration::from_secs(6),
+    rival_memory_phase: Duration::from_secs(12),
+};
+
+pub const QUICK: Scale = Scale {
+    large_file: 32 * MIB,
+    huge_file: 256 * MIB,
+    small_files: 500,
+    many_files: 5_000,
+    rival_warm_pass: Duration::from_millis(100),
+    rival_cold_epoch: Duration::from_secs(1),
+    rival_memory_phase: Duration::from_secs(2),
+};
