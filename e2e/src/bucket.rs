@@ -74,11 +74,19 @@ impl Bucket {
         parse_hashes(&program("sh", "-c").arg(HASH_ALL).arg(folder.path()).run())
     }
 
-    /// Writes an object whose key need not be a path.
+    /// Writes a small object under a key that rclone would tidy.
     pub fn put_key(&self, key: &str) {
-        program("rclone", "rcat")
-            .arg(format!("minio:{}/{PREFIX}/{key}", self.name))
-            .stdin("odd")
+        let minio = |name| setting(&format!("RCLONE_CONFIG_MINIO_{name}"));
+        let user = format!("{}:{}", minio("ACCESS_KEY_ID"), minio("SECRET_ACCESS_KEY"));
+        let words = "--silent --show-error --fail --noproxy * --request PUT --data odd --config - \
+            --aws-sigv4 aws:amz:us-east-1:s3 --header x-amz-content-sha256:UNSIGNED-PAYLOAD";
+        program("curl", words)
+            .stdin(format!("user = {user}"))
+            .arg(format!(
+                "{}/{}/{PREFIX}/{key}",
+                minio("ENDPOINT"),
+                self.name
+            ))
             .run();
     }
 }

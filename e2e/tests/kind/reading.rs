@@ -91,15 +91,15 @@ fn include_and_exclude_choose_the_files() {
 #[test]
 fn a_key_that_cannot_be_a_path_is_counted_and_named_and_hides_no_other() {
     let team = Team::new("skipped");
-    // MinIO refuses `//`, `..` and long names, but holds a name that is both file and folder.
+    // MinIO refuses `//`, `..` and long names, but holds a folder marker that has bytes in it.
     let others = team.bucket.put([("out/x", 10), ("out.txt", 20)]);
-    team.bucket.put_key("out");
+    team.bucket.put_key("odd/");
     let dataset = team.dataset("images");
 
     let skipped = &dataset.ready()["skippedKeys"];
     assert_eq!(skipped["count"], 1, "{skipped}");
     assert!(
-        skipped["examples"][0].to_string().contains("out"),
+        skipped["examples"][0].to_string().contains("odd/"),
         "{skipped}"
     );
     assert_eq!(
