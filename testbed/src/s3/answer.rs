@@ -45,9 +45,15 @@ fn read(object: &Object, request: &Request, fault: Option<&Fault>) -> Response {
         return Response::status(412);
     }
     let modified = object.modified.strftime("%a, %d %b %Y %H:%M:%S GMT");
+    // s3fs knows a folder's marker by its type.
+    let kind = if request.key.ends_with(b"/") {
+        "x-directory"
+    } else {
+        "octet-stream"
+    };
     let mut headers = format!(
         "ETag: \"{tag}\"\r\nLast-Modified: {modified}\r\nAccept-Ranges: bytes\r\n\
-         Content-Type: application/octet-stream\r\n"
+         Content-Type: application/{kind}\r\n"
     );
     let (status, range) = match request
         .range(size)

@@ -24,13 +24,12 @@ impl Client {
         Ok(Client(BufReader::new(TcpStream::connect(address)?)))
     }
 
-    /// Sends a request and reads its answer into `body`, whose memory is used again.
-    pub fn send(
+    /// Sends a request and reads the head of its answer. The body is then read from `self`.
+    pub fn ask(
         &mut self,
         method: &str,
         target: &str,
         headers: &[(&str, &str)],
-        body: &mut Vec<u8>,
     ) -> io::Result<Reply> {
         let headers: String = headers
             .iter()
@@ -48,15 +47,32 @@ impl Client {
             .split(' ')
             .nth(1)
             .and_then(|status| status.parse().ok());
-        let reply = Reply {
+        Ok(Reply {
             status: status.ok_or(io::ErrorKind::InvalidData)?,
             head,
-        };
+        })
+    }
+
+    /// Sends a request and reads its whole answer into `body`.
+    pub fn send(
+        &mut self,
+        method: &str,
+        target: &str,
+        headers: &[(&str, &str)],
+        body: &mut Vec<u8>,
+    ) -> io::Result<Reply> {
+        let reply = self.ask(method, target, headers)?;
         let len = reply
             .header("content-length")
             .and_then(|len| len.parse().ok());
-        body.resize(len.filter(|_| method != "HEAD").unwrap_or(0), 0);
-        self.0.read_exact(body)?;
+        *body = vec![0; len.filter(|_| method != "HEAD").unwrap_or(0)];
+        self.read_exact(body)?;
         Ok(reply)
+    }
+}
+
+impl Read for Client {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer)
     }
 }
