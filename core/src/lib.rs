@@ -1,8 +1,12 @@
 //! Ids, the snapshot index and pure policies. Nothing here does I/O, and time is an argument.
 
+pub mod chunk;
+pub mod eviction;
 mod filter;
+pub mod hydration;
 mod id;
 pub mod index;
+pub mod readahead;
 mod size;
 
 pub use filter::{FilterError, PathFilter};

@@ -128,7 +128,7 @@ fn the_enclosing_range_is_the_smallest_tree() {
 #[test]
 fn format_one_never_changes() {
     let index = build([("a/b", 3), ("a/c", 300), ("d/", 0), ("x//y", 1)]);
-    assert_eq!(index.id().to_string(), "GOLDEN");
+    assert_eq!(index.id().to_string(), "b69b0081765b6b355f4a18c116b5deb6");
 }
 
 #[test]

@@ -1,0 +1,34 @@
+//! The units that an object's bytes are checked, fetched and stored in.
+
+use std::ops::Range;
+
+/// What one checksum covers, and so the least that is fetched or stored.
+pub const CHUNK: u64 = 64 << 10;
+/// The most that one background request fetches.
+pub const BLOCK: u64 = 4 << 20;
+/// An object up to this size is fetched whole and stored in a pack.
+pub const SMALL: u64 = 512 << 10;
+
+/// `range`, widened to whole chunks of an object of `size` bytes.
+pub fn widen(range: &Range<u64>, size: u64) -> Range<u64> {
+    let end = range.end.min(size).next_multiple_of(CHUNK).min(size);
+    (range.start - range.start % CHUNK).min(end)..end
+}
+
+/// The numbers of the chunks that `range` touches.
+pub fn numbers(range: &Range<u64>) -> Range<u64> {
+    range.start / CHUNK..range.end.div_ceil(CHUNK)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_range_widens_to_chunks_but_not_past_the_end() {
+        assert_eq!(widen(&(1..CHUNK + 1), 9 * CHUNK), 0..2 * CHUNK);
+        assert_eq!(widen(&(CHUNK..u64::MAX), CHUNK + 5), CHUNK..CHUNK + 5);
+        assert!(widen(&(3 * CHUNK..4 * CHUNK), CHUNK).is_empty());
+        assert_eq!(numbers(&(CHUNK..2 * CHUNK + 1)), 1..3);
+    }
+}

@@ -1,0 +1,172 @@
+use proptest::prelude::*;
+
+use super::*;
+
+const A: Holder = Holder(1);
+const B: Holder = Holder(2);
+
+/// A cache of one-byte files.
+struct Cache {
+    ledger: Ledger,
+    held: BTreeSet<u64>,
+    now: Instant,
+    random: fastrand::Rng,
+}
+
+impl Cache {
+    fn new(budget: u64) -> Self {
+        Self {
+            ledger: Ledger::new(budget),
+            held: BTreeSet::new(),
+            now: Instant::now(),
+            random: fastrand::Rng::with_seed(7),
+        }
+    }
+
+    fn mount(&mut self, holder: Holder, files: std::ops::Range<u64>) {
+        self.ledger.join(holder, files.end - files.start, self.now);
+        files.for_each(|file| self.ledger.claim(holder, UnitId(file)));
+        self.ledger.finish_claims(holder);
+    }
+
+    fn fetch(&mut self, holder: Holder, file: u64, need: Need) -> bool {
+        let victims = self.ledger.admit(holder, UnitId(file), 1, need, self.now);
+        for victim in victims.iter().flatten() {
+            assert!(self.held.remove(&victim.0));
+        }
+        victims.is_some() && self.held.insert(file)
+    }
+
+    /// Reads the files in a new order, and returns how many were hits.
+    fn epoch(&mut self, holder: Holder, files: std::ops::Range<u64>) -> usize {
+        let mut order: Vec<_> = files.collect();
+        self.random.shuffle(&mut order);
+        order.retain(|&file| {
+            let is_hit = self.held.contains(&file);
+            if is_hit {
+                self.ledger.touch(holder, UnitId(file), self.now);
+            } else {
+                self.fetch(holder, file, Need::Read);
+            }
+            is_hit
+        });
+        order.len()
+    }
+}
+
+#[test]
+fn with_room_for_half_every_later_epoch_hits_half() {
+    let mut cache = Cache::new(500);
+    cache.mount(A, 0..1000);
+    let hits: Vec<_> = (0..20).map(|_| cache.epoch(A, 0..1000)).collect();
+    assert_eq!(hits[1..], [500; 19]);
+}
+
+#[test]
+fn what_a_refresh_replaced_makes_room_at_once() {
+    let mut cache = Cache::new(100);
+    cache.mount(A, 0..100);
+    cache.epoch(A, 0..100);
+    cache.ledger.leave(A);
+    cache.mount(B, 10..110);
+    assert_eq!(cache.epoch(B, 10..110), 90);
+    assert_eq!(cache.epoch(B, 10..110), 100);
+}
+
+#[test]
+fn two_busy_datasets_end_up_level_and_stay_so() {
+    let mut cache = Cache::new(100);
+    cache.mount(A, 0..200);
+    cache.mount(B, 200..400);
+    cache.epoch(A, 0..200);
+    cache.epoch(B, 200..400);
+    for _ in 0..5 {
+        assert_eq!((cache.epoch(A, 0..200), cache.epoch(B, 200..400)), (50, 50));
+    }
+}
+
+#[test]
+fn an_idle_dataset_gives_way_entirely() {
+    let mut cache = Cache::new(100);
+    cache.mount(A, 0..100);
+    cache.mount(B, 100..200);
+    cache.epoch(A, 0..100);
+    cache.now += IDLE;
+    cache.epoch(B, 100..200);
+    assert_eq!(cache.epoch(B, 100..200), 100);
+}
+
+#[test]
+fn a_job_that_moves_to_another_part_of_its_dataset_takes_the_cache_along() {
+    let mut cache = Cache::new(100);
+    cache.mount(A, 0..200);
+    cache.epoch(A, 0..100);
+    let hits: Vec<_> = (0..7).map(|_| cache.epoch(A, 100..200)).collect();
+    assert_eq!(hits.last(), Some(&100), "{hits:?}");
+}
+
+#[test]
+fn a_guess_displaces_only_what_is_not_mounted() {
+    let mut cache = Cache::new(10);
+    cache.mount(A, 0..10);
+    cache.mount(B, 10..20);
+    cache.epoch(A, 0..10);
+    assert_eq!(cache.ledger.spare(), 0);
+    assert!(!cache.fetch(B, 10, Need::Guess));
+    cache.ledger.leave(A);
+    assert_eq!(cache.ledger.spare(), 10);
+    assert!(cache.fetch(B, 10, Need::Guess));
+}
+
+#[test]
+fn after_a_restart_nothing_goes_before_it_could_be_claimed() {
+    let (mut ledger, now) = (Ledger::new(2), Instant::now());
+    let dropped: Vec<_> = (0..3)
+        .flat_map(|id| ledger.restore(UnitId(id), 1))
+        .collect();
+    assert_eq!(dropped, [UnitId(0)]);
+    ledger.join(A, 100, now);
+    assert_eq!(ledger.admit(A, UnitId(9), 1, Need::Read, now), None);
+    ledger.claim(A, UnitId(1));
+    ledger.finish_claims(A);
+    assert_eq!(
+        ledger.admit(A, UnitId(9), 1, Need::Read, now),
+        Some(vec![UnitId(2)])
+    );
+}
+
+proptest! {
+    #[test]
+    fn the_budget_holds_and_a_pin_is_never_evicted(
+        steps in prop::collection::vec((0..7u8, 0..3u64, 0..12u64, 1..40u64), 0..300),
+    ) {
+        let (mut ledger, mut now) = (Ledger::new(100), Instant::now());
+        let (mut sizes, mut pinned) = (BTreeMap::new(), BTreeSet::new());
+        for (action, holder, unit, bytes) in steps {
+            let (holder, unit) = (Holder(holder), UnitId(unit));
+            now += IDLE / 5;
+            match action {
+                0 => {
+                    ledger.join(holder, bytes, now);
+                    ledger.claim(holder, unit);
+                    ledger.finish_claims(holder);
+                }
+                1 => ledger.leave(holder),
+                2 => ledger.touch(holder, unit, now),
+                3 if pinned.remove(&unit) => ledger.unpin(unit),
+                3 if sizes.contains_key(&unit) && pinned.insert(unit) => ledger.pin(unit),
+                _ => {
+                    if let Some(victims) = ledger.admit(holder, unit, bytes, Need::Read, now) {
+                        for victim in victims {
+                            prop_assert!(!pinned.contains(&victim) && victim != unit);
+                            prop_assert!(sizes.remove(&victim).is_some());
+                        }
+                        *sizes.entry(unit).or_insert(0) += bytes;
+                    }
+                }
+            }
+            prop_assert_eq!(ledger.used(), sizes.values().sum::<u64>());
+            prop_assert!(ledger.used() <= 100);
+        }
+    }
+}

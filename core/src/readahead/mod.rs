@@ -1,0 +1,188 @@
+//! Guesses which bytes of one large object are read next.
+//!
+//! It sees what the kernel asks for: pieces of about 128 KiB, slightly out of order, from any number
+//! of threads, and with no handle to tell them apart. So it groups reads into runs by their offsets.
+
+#[cfg(test)]
+mod tests;
+
+use std::ops::Range;
+
+use crate::chunk::{BLOCK, CHUNK};
+
+const MAX_RUNS: usize = 16;
+/// A read this close to the end of a run continues it.
+const SLACK: u64 = 512 << 10;
+/// More than the kernel's own readahead asks for on behalf of one stray read.
+const SEQUENTIAL_AFTER: u64 = 256 << 10;
+const GROWTH: u64 = 16;
+const MIN_PART: u64 = 512 << 10;
+/// A run that is longer than this is a stream, not a record.
+const MAX_RECORD: u64 = 16 << 20;
+/// The kernel rounds each read to pages, so equal strides differ by this much.
+const STRIDE_ERROR: u64 = 16 << 10;
+const MAX_STRIDES_AHEAD: u64 = 64;
+/// A run counts as live for this many reads of the object.
+const LIVE_FOR: u64 = 256;
+
+struct Run {
+    start: u64,
+    end: u64,
+    bytes_read: u64,
+    /// How long the run before was. This one is thought to be a record of the same length.
+    expected: u64,
+    fetched_to: u64,
+    last_read: u64,
+}
+
+impl Run {
+    fn is_stream(&self) -> bool {
+        self.bytes_read >= self.expected + SEQUENTIAL_AFTER
+    }
+}
+
+/// The starts of the latest runs, while they are evenly spaced.
+#[derive(Default)]
+struct Stride {
+    first: u64,
+    last: u64,
+    steps: u64,
+    fetched_steps: u64,
+}
+
+impl Stride {
+    fn length(&self) -> Option<u64> {
+        (self.last - self.first).checked_div(self.steps)
+    }
+
+    fn record(&mut self, start: u64) {
+        let (step, last) = (start.checked_sub(self.last), self.last);
+        let repeats = (self.length().zip(step)).is_some_and(|(a, b)| a.abs_diff(b) <= STRIDE_ERROR);
+        if !repeats {
+            *self = Self::default();
+            self.first = last.min(start);
+        }
+        self.steps += u64::from(step.is_some_and(|step| step > 0));
+        self.last = start;
+    }
+}
+
+pub struct Readahead {
+    size: u64,
+    /// Oldest first.
+    runs: Vec<Run>,
+    stride: Stride,
+    reads: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// The read starts somewhere new.
+    Jump,
+    Continued,
+}
+
+impl Readahead {
+    pub fn new(size: u64) -> Self {
+        Self {
+            size,
+            runs: Vec::new(),
+            stride: Stride::default(),
+            reads: 0,
+        }
+    }
+
+    /// Notes a read, and calls `fetch` for each part that is worth getting now. `share` is how many
+    /// bytes this object may have ahead of its readers. A part that `fetch` refuses is offered again
+    /// at the next read.
+    pub fn observe(
+        &mut self,
+        read: Range<u64>,
+        share: u64,
+        mut fetch: impl FnMut(Range<u64>) -> bool,
+    ) -> Access {
+        self.reads += 1;
+        let (size, reads) = (self.size, self.reads);
+        let is_live_stream = |run: &&Run| run.is_stream() && reads - run.last_read < LIVE_FOR;
+        let streams = self.runs.iter().filter(is_live_stream).count().max(1);
+        let Some(run) = (self.runs.iter_mut()).rfind(|run| run.end.abs_diff(read.start) <= SLACK)
+        else {
+            self.jump(read, share, fetch);
+            return Access::Jump;
+        };
+        run.end = run.end.max(read.end);
+        run.bytes_read += read.end - read.start;
+        run.last_read = reads;
+        if run.is_stream() {
+            let window = (run.bytes_read - run.expected).saturating_mul(GROWTH);
+            let window = window.min(share / streams as u64).max(2 * MIN_PART);
+            // Several parts to a window, so that several connections fill it.
+            let part = (window / 8).next_power_of_two().clamp(MIN_PART, BLOCK);
+            run.fetched_to = run.fetched_to.max(read.start);
+            while run.fetched_to < size {
+                let end = (run.fetched_to + 1).next_multiple_of(part).min(size);
+                if end > run.end + window || !fetch(run.fetched_to..end) {
+                    break;
+                }
+                run.fetched_to = end;
+            }
+        }
+        Access::Continued
+    }
+
+    fn jump(&mut self, read: Range<u64>, share: u64, mut fetch: impl FnMut(Range<u64>) -> bool) {
+        let before = self.runs.last();
+        let length = before.map_or(0, |run| run.end - run.start);
+        let expected = if length <= MAX_RECORD { length } else { 0 };
+        let repeats = before.is_some_and(|run| run.expected.abs_diff(expected) <= CHUNK);
+        // One request in place of several that would each wait for the one before.
+        let at_once = match read.start {
+            0 if self.size <= BLOCK => self.size,
+            0 => MIN_PART,
+            _ if repeats => expected.min(BLOCK),
+            _ => 0,
+        };
+        let end = (read.start + at_once).min(self.size);
+        let is_fetched = end > read.end && fetch(read.start..end);
+
+        if self.runs.len() == MAX_RUNS {
+            let stalest = (0..MAX_RUNS).min_by_key(|&at| self.runs[at].last_read);
+            self.runs.remove(stalest.unwrap_or(0));
+        }
+        self.runs.push(Run {
+            start: read.start,
+            end: read.end,
+            bytes_read: read.end - read.start,
+            expected,
+            fetched_to: if is_fetched { end } else { read.start },
+            last_read: self.reads,
+        });
+        self.stride.record(read.start);
+        self.follow_stride(expected, share, fetch);
+    }
+
+    fn follow_stride(
+        &mut self,
+        record: u64,
+        share: u64,
+        mut fetch: impl FnMut(Range<u64>) -> bool,
+    ) {
+        let stride = &mut self.stride;
+        let Some(length) = stride.length().filter(|_| stride.steps >= 3 && record > 0) else {
+            return;
+        };
+        // The error of the measured stride adds up with each step, so look no further than this.
+        let ahead = (stride.steps * 2)
+            .min(MAX_STRIDES_AHEAD)
+            .min(share / record);
+        for step in stride.fetched_steps.max(stride.steps) + 1..=stride.steps + ahead {
+            let start = (stride.last).saturating_add(length.saturating_mul(step - stride.steps));
+            let end = start.saturating_add(record + STRIDE_ERROR).min(self.size);
+            let mut parts = (start.saturating_sub(STRIDE_ERROR)..end).step_by(BLOCK as usize);
+            if start >= end || !parts.all(|at| fetch(at..end.min(at + BLOCK))) {
+                break;
+            }
+            stride.fetched_steps = step;
+        }
+    }
+}

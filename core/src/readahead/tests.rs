@@ -1,0 +1,120 @@
+use super::*;
+
+const KIB: u64 = 1 << 10;
+const MIB: u64 = 1 << 20;
+const PIECE: u64 = 128 * KIB;
+const SIZE: u64 = 2048 * MIB;
+const SHARE: u64 = 64 * MIB;
+
+/// Plays reads, and remembers what was fetched and which reads that left uncovered.
+struct Reader {
+    policy: Readahead,
+    parts: Vec<Range<u64>>,
+    uncovered: usize,
+}
+
+impl Reader {
+    fn new(size: u64) -> Self {
+        Self {
+            policy: Readahead::new(size),
+            parts: Vec::new(),
+            uncovered: 0,
+        }
+    }
+
+    /// Reads in the kernel's pieces.
+    fn read(&mut self, start: u64, len: u64) {
+        for at in (start..start + len).step_by(PIECE as usize) {
+            let piece = at..(at + PIECE).min(start + len);
+            self.policy.observe(piece.clone(), SHARE, |part| {
+                assert!(part.start < part.end && part.end - part.start <= BLOCK);
+                self.parts.push(part);
+                true
+            });
+            let covered = |byte| self.parts.iter().rev().any(|part| part.contains(&byte));
+            self.uncovered += usize::from(!covered(piece.start) || !covered(piece.end - 1));
+        }
+    }
+
+    fn fetched(&self) -> u64 {
+        self.parts.iter().map(|part| part.end - part.start).sum()
+    }
+}
+
+#[test]
+fn a_sequential_reader_gets_each_byte_once_and_its_whole_share_ahead() {
+    let mut reader = Reader::new(SIZE);
+    reader.read(0, 8 * MIB);
+    assert_eq!(reader.fetched(), 8 * MIB + SHARE);
+    reader.read(8 * MIB, SIZE - 8 * MIB);
+    assert_eq!((reader.fetched(), reader.uncovered), (SIZE, 0));
+}
+
+#[test]
+fn pieces_that_arrive_out_of_order_are_still_one_stream() {
+    let mut reader = Reader::new(SIZE);
+    for piece in 0..64 {
+        reader.read(100 * MIB + (piece ^ 1) * PIECE, PIECE);
+    }
+    assert!(reader.fetched() >= SHARE);
+}
+
+#[test]
+fn threads_on_distant_parts_split_the_share() {
+    let mut reader = Reader::new(SIZE);
+    for piece in 0..800 {
+        for start in [0, 300, 1000, 1500] {
+            reader.read(start * MIB + piece * PIECE, PIECE);
+        }
+    }
+    let ahead = reader.fetched() - 400 * MIB;
+    assert!((SHARE / 2..=SHARE).contains(&ahead), "{ahead}");
+    assert!(reader.uncovered <= 8, "{}", reader.uncovered);
+}
+
+#[test]
+fn stray_reads_trigger_nothing() {
+    let (mut reader, mut random) = (Reader::new(SIZE), fastrand::Rng::with_seed(1));
+    for _ in 0..50 {
+        reader.read(random.u64(1..SIZE / PIECE) * PIECE, PIECE);
+    }
+    assert_eq!(reader.parts, []);
+}
+
+#[test]
+fn random_records_cost_little_more_than_their_bytes() {
+    let (mut reader, mut random) = (Reader::new(100 * SIZE), fastrand::Rng::with_seed(1));
+    for _ in 0..500 {
+        reader.read(random.u64(1..100_000) * MIB, MIB);
+    }
+    assert!(reader.fetched() < 550 * MIB, "{}", reader.fetched());
+    assert!(reader.uncovered < 20, "{}", reader.uncovered);
+}
+
+#[test]
+fn a_strided_reader_finds_its_records_fetched_and_the_gaps_left_alone() {
+    let mut reader = Reader::new(SIZE);
+    for record in 0..100 {
+        let start = 3 * MIB + record * 10_000_000;
+        reader.read(start - start % (4 * KIB), 64 * KIB);
+    }
+    assert!(reader.uncovered <= 4, "{}", reader.uncovered);
+    assert!(reader.fetched() < 20 * MIB, "{}", reader.fetched());
+}
+
+#[test]
+fn a_file_of_a_few_megabytes_is_one_request() {
+    let mut reader = Reader::new(2_800_000);
+    reader.read(0, 2_800_000);
+    assert_eq!((reader.parts.len(), reader.fetched()), (1, 2_800_000));
+}
+
+#[test]
+fn a_refused_part_is_offered_again() {
+    let mut reader = Reader::new(SIZE);
+    for at in (0..8 * MIB).step_by(PIECE as usize) {
+        reader.policy.observe(at..at + PIECE, SHARE, |_| false);
+    }
+    reader.read(8 * MIB, PIECE);
+    assert_eq!(reader.fetched(), SHARE);
+}
