@@ -1,0 +1,129 @@
+//! Checks the head of an answer to a ranged read, before any of its bytes are believed. Pure.
+
+use std::ops::Range;
+
+use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE};
+use http::{HeaderMap, StatusCode};
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Mismatch {
+    /// The object is not as long as it was listed.
+    Size,
+    Malformed(&'static str),
+}
+
+/// The bytes of the object that the body holds. They include `from`, but need not be the range that
+/// was asked for: a store may send the whole object, or less than it was asked.
+pub(super) fn span(
+    status: StatusCode,
+    headers: &HeaderMap,
+    size: u64,
+    from: u64,
+) -> Result<Range<u64>, Mismatch> {
+    let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
+    let length: Option<u64> = header(CONTENT_LENGTH).and_then(|text| text.parse().ok());
+    let span = match (status.as_u16(), header(CONTENT_RANGE)) {
+        (200 | 206, Some(text)) => {
+            let (span, total) =
+                content_range(text).ok_or(Mismatch::Malformed("a garbled range"))?;
+            if total.is_some_and(|total| total != size) || span.end > size {
+                return Err(Mismatch::Size);
+            }
+            span
+        }
+        (200, None) => {
+            // Stored encodings pass through untouched, with a length. One made on the way has none.
+            let is_encoded = header(CONTENT_ENCODING).is_some_and(|name| name != "identity");
+            let is_inflated = headers.contains_key("x-guploader-response-body-transformations");
+            match length {
+                Some(length) if length != size => return Err(Mismatch::Size),
+                None if is_encoded || is_inflated => {
+                    return Err(Mismatch::Malformed("a body that was recoded on the way"));
+                }
+                _ => 0..size,
+            }
+        }
+        _ => return Err(Mismatch::Malformed("neither the object nor a range of it")),
+    };
+    if length.is_some_and(|length| length != span.end - span.start) {
+        return Err(Mismatch::Malformed("a length that is not its range's"));
+    }
+    if !span.contains(&from) {
+        return Err(Mismatch::Malformed("another range than was asked for"));
+    }
+    Ok(span)
+}
+
+/// `bytes 0-99/1000`, where the total may be `*`.
+fn content_range(text: &str) -> Option<(Range<u64>, Option<u64>)> {
+    let (range, total) = text.strip_prefix("bytes ")?.split_once('/')?;
+    let (first, last) = range.split_once('-')?;
+    let span = first.parse().ok()?..last.parse::<u64>().ok()?.checked_add(1)?;
+    let total = if total == "*" {
+        None
+    } else {
+        Some(total.parse().ok()?)
+    };
+    (!span.is_empty()).then_some((span, total))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The answer to a read from byte 10 of an object of 100.
+    fn check(status: u16, lines: &[(&'static str, &str)]) -> Result<Range<u64>, Mismatch> {
+        let headers = lines
+            .iter()
+            .map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
+        span(status.try_into().unwrap(), &headers.collect(), 100, 10)
+    }
+
+    const RANGE: &str = "content-range";
+    const LENGTH: &str = "content-length";
+    const GZIP: (&str, &str) = ("content-encoding", "gzip");
+
+    #[test]
+    fn any_honest_span_that_holds_the_first_byte_will_do() {
+        assert_eq!(
+            check(206, &[(RANGE, "bytes 10-19/100"), (LENGTH, "10")]),
+            Ok(10..20)
+        );
+        assert_eq!(check(206, &[(RANGE, "bytes 0-10/*")]), Ok(0..11));
+        assert_eq!(check(200, &[(RANGE, "bytes 10-19/100")]), Ok(10..20));
+        assert_eq!(check(200, &[(LENGTH, "100"), GZIP]), Ok(0..100));
+        assert_eq!(check(200, &[]), Ok(0..100));
+    }
+
+    #[test]
+    fn another_size_is_noticed() {
+        assert_eq!(check(200, &[(LENGTH, "10")]), Err(Mismatch::Size));
+        assert_eq!(
+            check(206, &[(RANGE, "bytes 10-19/101")]),
+            Err(Mismatch::Size)
+        );
+        assert_eq!(
+            check(206, &[(RANGE, "bytes 10-100/*")]),
+            Err(Mismatch::Size)
+        );
+    }
+
+    #[test]
+    fn an_answer_that_does_not_add_up_is_refused() {
+        for (status, lines) in [
+            (206, &[][..]),
+            (204, &[]),
+            (200, &[GZIP]),
+            (206, &[(RANGE, "bytes 11-19/100")]),
+            (206, &[(RANGE, "bytes 0-9/100")]),
+            (206, &[(RANGE, "bytes 19-10/100")]),
+            (206, &[(RANGE, "bytes 0-18446744073709551615/100")]),
+            (206, &[(RANGE, "bytes 10-19/100"), (LENGTH, "100")]),
+        ] {
+            assert!(
+                matches!(check(status, lines), Err(Mismatch::Malformed(_))),
+                "{lines:?}"
+            );
+        }
+    }
+}

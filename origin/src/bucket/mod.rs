@@ -1,0 +1,204 @@
+//! A bucket of any cloud: sends one signed request, and turns what goes wrong into a failure.
+
+mod answer;
+mod pages;
+mod read;
+mod refusal;
+mod retry;
+mod session;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::USER_AGENT;
+use http::request::Builder;
+use http::{HeaderValue, Request, Response};
+use hyper::body::Incoming;
+use parking_lot::RwLock;
+
+pub(crate) use self::read::Read;
+use self::refusal::{Action, Refusal, Scene};
+pub(crate) use self::retry::Patience;
+use self::retry::{Again, Failure};
+use self::session::Session;
+use crate::dialect::{Dialect, Location};
+use crate::list::Strategy;
+use crate::net::{self, Client, Fault, Reach};
+use crate::url::Scheme;
+use crate::{Credentials, Error, ErrorKind, SourceSpec, SourceUrl, auth};
+
+const AGENT: HeaderValue = HeaderValue::from_static(concat!("larder/", env!("CARGO_PKG_VERSION")));
+const MAX_ERROR_BODY: usize = 64 << 10;
+const ERROR_BODY_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub(crate) struct Bucket {
+    pub url: SourceUrl,
+    pub identity: String,
+    pub strategy: Strategy,
+    dialect: &'static dyn Dialect,
+    client: Client,
+    anonymous: bool,
+    /// A region from the environment is only a first guess. One from the spec is not.
+    region_is_fixed: bool,
+    session: RwLock<Arc<Session>>,
+}
+
+impl Bucket {
+    pub async fn open(
+        dialect: &'static dyn Dialect,
+        spec: SourceSpec,
+        credentials: Credentials,
+    ) -> Result<Self, Error> {
+        let mut location = dialect.locate(&spec, &credentials)?;
+        if spec.url.kind == Scheme::S3 && credentials.is_ambient() {
+            auth::aws::complete_from_profile(&mut location).await?;
+        }
+        let reach = if credentials.is_ambient() {
+            Reach::Anywhere
+        } else {
+            Reach::NoMetadata
+        };
+        let session = Session::new(dialect, location, credentials, spec.anonymous);
+        session.signer.as_ref().map_err(Error::clone)?;
+        Ok(Self {
+            identity: dialect.identity(&session.location),
+            strategy: dialect.strategy(&session.location),
+            dialect,
+            client: Client::new(reach),
+            anonymous: spec.anonymous,
+            region_is_fixed: spec.region.is_some_and(|region| !region.is_empty()),
+            url: spec.url,
+            session: RwLock::new(Arc::new(session)),
+        })
+    }
+
+    pub fn set_credentials(&self, credentials: Credentials) {
+        let mut session = self.session.write();
+        // The same ones again must not cost the token that they have earned.
+        if session.credentials != credentials {
+            *session = self.new_session(session.location.clone(), credentials);
+        }
+    }
+
+    fn new_session(&self, location: Location, credentials: Credentials) -> Arc<Session> {
+        Arc::new(Session::new(
+            self.dialect,
+            location,
+            credentials,
+            self.anonymous,
+        ))
+    }
+
+    fn session(&self) -> Arc<Session> {
+        self.session.read().clone()
+    }
+
+    /// One try. The answer it gives has a 2xx status.
+    async fn send(
+        &self,
+        action: Action<'_>,
+        patience: Patience,
+        build: impl FnOnce(&str) -> Builder,
+    ) -> Result<Response<Incoming>, Failure> {
+        let session = self.session();
+        let request = build(&session.root).body(()).map_err(|error| {
+            self.bad_answer(&format!(
+                "listed a key or version that no request can hold ({error})"
+            ))
+        })?;
+        let (mut head, ()) = request.into_parts();
+        let signer = session.signer.as_ref().map_err(Error::clone)?;
+        signer.sign(&mut head).await.map_err(|error| Failure {
+            error,
+            // A renewal that fails is an outage of the token service, more likely than not.
+            again: if session.has_worked() {
+                Again::Later(None)
+            } else {
+                Again::Never
+            },
+        })?;
+        head.headers.insert(USER_AGENT, AGENT);
+        let request = Request::from_parts(head, Bytes::new());
+        let answer = self.client.send(request, patience.first_byte).await;
+        let answer = answer.map_err(|fault| self.unreachable(fault))?;
+        if answer.status().is_success() {
+            session.worked();
+            return Ok(answer);
+        }
+        Err(self.refused(&session, action, answer).await)
+    }
+
+    async fn refused(
+        &self,
+        used: &Arc<Session>,
+        action: Action<'_>,
+        answer: Response<Incoming>,
+    ) -> Failure {
+        let (head, body) = answer.into_parts();
+        let body = net::collect(body, MAX_ERROR_BODY, ERROR_BODY_TIMEOUT).await;
+        let now = jiff::Timestamp::now();
+        let refusal = Refusal::parse(head.status, &head.headers, &body.unwrap_or_default(), now);
+        let mut failure = refusal.explain(&Scene {
+            dialect: self.dialect,
+            bucket: &self.url.bucket,
+            server: used.server(),
+            anonymous: self.anonymous,
+            action,
+        });
+        if self.mend(used, &refusal) {
+            failure.again = Again::Now;
+        }
+        failure
+    }
+
+    /// Follows the bucket to its region, or looks for newer credentials. Says whether a new try
+    /// would differ from the one that was refused.
+    fn mend(&self, used: &Arc<Session>, refusal: &Refusal) -> bool {
+        if !refusal.is_about_region() && !refusal.is_about_credentials() {
+            return false;
+        }
+        let mut current = self.session.write();
+        if !Arc::ptr_eq(&current, used) {
+            return true;
+        }
+        let mut location = used.location.clone();
+        if refusal.is_about_region() {
+            if self.region_is_fixed || refusal.region.is_none() || refusal.region == location.region
+            {
+                return false;
+            }
+            location.region.clone_from(&refusal.region);
+        } else if self.anonymous || !used.may_be_stale() {
+            return false;
+        }
+        *current = self.new_session(location, used.credentials.clone());
+        true
+    }
+
+    fn unreachable(&self, fault: Fault) -> Failure {
+        let message = format!(
+            "cannot reach {}: {fault}. {}",
+            self.session().server(),
+            fault.fix()
+        );
+        Failure {
+            error: Error::new(ErrorKind::Unreachable, message),
+            again: if fault.may_pass() {
+                Again::Later(None)
+            } else {
+                Again::Never
+            },
+        }
+    }
+
+    pub fn bad_answer(&self, what: &str) -> Error {
+        let message = format!(
+            "{} {what}. Check that the endpoint is the API address of {} storage, and that no proxy \
+             alters its answers.",
+            self.session().server(),
+            self.dialect.terms().service.trim_end_matches(" Storage"),
+        );
+        Error::new(ErrorKind::BadResponse, message)
+    }
+}

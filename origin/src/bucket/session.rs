@@ -1,0 +1,63 @@
+//! The address and the signer that requests use now. A change of either makes a new session.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use crate::auth::Signer;
+use crate::dialect::{Dialect, Location};
+use crate::{Credentials, Error};
+
+/// How often credentials that have never worked are looked up again.
+const RELOAD_INTERVAL: Duration = Duration::from_secs(5);
+
+pub(super) struct Session {
+    pub location: Location,
+    pub credentials: Credentials,
+    pub root: String,
+    /// A rotation cannot fail, so its error waits here for the next request.
+    pub signer: Result<Signer, Error>,
+    began: Instant,
+    has_worked: AtomicBool,
+}
+
+impl Session {
+    pub fn new(
+        dialect: &dyn Dialect,
+        location: Location,
+        credentials: Credentials,
+        anonymous: bool,
+    ) -> Self {
+        Self {
+            root: dialect.root(&location),
+            signer: if anonymous {
+                Ok(Signer::Anonymous)
+            } else {
+                dialect.signer(&location, &credentials)
+            },
+            location,
+            credentials,
+            began: Instant::now(),
+            has_worked: AtomicBool::new(false),
+        }
+    }
+
+    /// `scheme://host:port`, for messages.
+    pub fn server(&self) -> &str {
+        let end = self.root.match_indices('/').nth(2);
+        &self.root[..end.map_or(self.root.len(), |(at, _)| at)]
+    }
+
+    pub fn worked(&self) {
+        self.has_worked.store(true, Relaxed);
+    }
+
+    pub fn has_worked(&self) -> bool {
+        self.has_worked.load(Relaxed)
+    }
+
+    /// A key in a profile file has no expiry, so only a refusal shows that it was replaced.
+    pub fn may_be_stale(&self) -> bool {
+        self.credentials.is_ambient()
+            && (self.has_worked() || self.began.elapsed() > RELOAD_INTERVAL)
+    }
+}

@@ -1,0 +1,117 @@
+//! How each cloud words a request and its answer. No I/O happens here.
+
+mod azure;
+mod gcs;
+mod s3;
+pub(crate) mod xml;
+
+use std::fmt::Write;
+
+use http::HeaderMap;
+use http::request::Builder;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
+
+pub(crate) use self::{azure::Azure, gcs::Gcs, s3::S3};
+use crate::auth::Signer;
+use crate::list::{Page, Query, Strategy};
+use crate::net::Endpoint;
+use crate::{Credentials, Error, SourceSpec};
+
+/// Escapes all that the clouds' signatures escape, and no more.
+const VALUE: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'.')
+    .remove(b'_')
+    .remove(b'~');
+const PATH: &AsciiSet = &VALUE.remove(b'/');
+
+/// Where a bucket is.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Location {
+    pub bucket: String,
+    /// `None` for the cloud's own.
+    pub endpoint: Option<Endpoint>,
+    pub region: Option<String>,
+    pub account: Option<String>,
+}
+
+/// The cloud's own words, for messages.
+pub(crate) struct Terms {
+    pub service: &'static str,
+    pub bucket: &'static str,
+    pub may_list: &'static str,
+    pub may_read: &'static str,
+}
+
+/// Why an answer is not a page of a listing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Malformed {
+    /// Some other document altogether.
+    Foreign,
+    Broken(&'static str),
+}
+
+pub(crate) trait Dialect: Send + Sync {
+    fn terms(&self) -> &'static Terms;
+
+    /// Fills in what the spec leaves out from the cloud's variables.
+    fn locate(&self, spec: &SourceSpec, vars: &Credentials) -> Result<Location, Error>;
+
+    /// The URL that every request begins with.
+    fn root(&self, location: &Location) -> String;
+
+    /// Names the bucket the same way whatever its region and credentials.
+    fn identity(&self, location: &Location) -> String;
+
+    fn signer(&self, location: &Location, credentials: &Credentials) -> Result<Signer, Error>;
+
+    fn strategy(&self, location: &Location) -> Strategy;
+
+    fn list(&self, root: &str, query: &Query) -> Builder;
+
+    fn page(&self, body: &[u8]) -> Result<Page, Malformed>;
+
+    /// A GET that only this version satisfies.
+    fn read(&self, root: &str, key: &[u8], version: &str) -> Builder;
+
+    /// The version that an answer says it is of.
+    fn version<'a>(&self, headers: &'a HeaderMap) -> Option<&'a str> {
+        Some(bare_etag(headers.get(http::header::ETAG)?.to_str().ok()?))
+    }
+
+    /// Whether a 404 with no error code is the store's word that an object is gone.
+    fn has_bare_errors(&self) -> bool {
+        false
+    }
+}
+
+/// Stores differ on whether a listing and a header quote the same ETag.
+fn bare_etag(etag: &str) -> &str {
+    let etag = etag.trim();
+    etag.strip_prefix("W/").unwrap_or(etag).trim_matches('"')
+}
+
+/// Appends `&name=value`, unless there is no value.
+fn push_param(url: &mut String, name: &str, value: Option<&[u8]>) {
+    if let Some(value) = value.filter(|value| !value.is_empty()) {
+        // Writing to a String cannot fail.
+        let _ = write!(url, "&{name}={}", percent_encode(value, VALUE));
+    }
+}
+
+/// The GET of S3 and Azure. The key goes out as it is: `..` and `//` are not resolved.
+fn read_if_match(root: &str, key: &[u8], etag: &str) -> Builder {
+    http::Request::get(format!("{root}/{}", percent_encode(key, PATH)))
+        .header(http::header::IF_MATCH, format!("\"{etag}\""))
+        .header(http::header::ACCEPT_ENCODING, "identity")
+}
+
+fn endpoint(given: Option<&str>, fallback: Option<String>) -> Result<Option<Endpoint>, Error> {
+    let given = given.filter(|text| !text.is_empty());
+    given.or(fallback.as_deref()).map(str::parse).transpose()
+}
+
+/// An mtime is only shown, so one that cannot be read is 1970 and no error.
+fn seconds(rfc3339: &str) -> i64 {
+    rfc3339.parse().map_or(0, jiff::Timestamp::as_second)
+}

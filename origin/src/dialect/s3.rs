@@ -1,0 +1,176 @@
+//! S3, and the stores that speak it.
+
+use http::request::Builder;
+use percent_encoding::percent_decode;
+
+use super::xml::{self, Xml};
+use super::{Dialect, Location, Malformed, Terms, bare_etag, push_param};
+use crate::auth::{self, Signer};
+use crate::list::{Entry, Page, Query, Strategy};
+use crate::{Credentials, Error, SourceSpec};
+
+/// Any region answers for any bucket with the name of the right one.
+const FIRST_REGION: &str = "us-east-1";
+
+pub(crate) struct S3;
+
+fn region(location: &Location) -> &str {
+    location.region.as_deref().unwrap_or(FIRST_REGION)
+}
+
+fn domain(location: &Location) -> &'static str {
+    if region(location).starts_with("cn-") {
+        "amazonaws.com.cn"
+    } else {
+        "amazonaws.com"
+    }
+}
+
+/// The zone of an S3 Express bucket, which is named `base--zone--x-s3`.
+fn express_zone(location: &Location) -> Option<&str> {
+    Some(location.bucket.strip_suffix("--x-s3")?.rsplit_once("--")?.1)
+}
+
+impl S3 {
+    /// A region becomes part of a host name.
+    pub fn is_region(text: &str) -> bool {
+        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
+        (1..64).contains(&text.len()) && text.bytes().all(allowed)
+    }
+}
+
+impl Dialect for S3 {
+    fn terms(&self) -> &'static Terms {
+        &Terms {
+            service: "S3",
+            bucket: "bucket",
+            may_list: "s3:ListBucket",
+            may_read: "s3:GetObject",
+        }
+    }
+
+    fn locate(&self, spec: &SourceSpec, vars: &Credentials) -> Result<Location, Error> {
+        let endpoint = vars.var(&["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"]);
+        let region = (spec.region.clone().filter(|region| !region.is_empty()))
+            .or_else(|| vars.var(&["AWS_REGION", "AWS_DEFAULT_REGION"]));
+        if let Some(region) = region.as_deref().filter(|region| !Self::is_region(region)) {
+            return Err(Error::invalid(format!(
+                "the region {region:?} is not valid. Write one like us-east-1, or leave it out."
+            )));
+        }
+        Ok(Location {
+            bucket: spec.url.bucket.clone(),
+            endpoint: super::endpoint(spec.endpoint.as_deref(), endpoint)?,
+            region,
+            account: None,
+        })
+    }
+
+    fn root(&self, location: &Location) -> String {
+        let (bucket, region, domain) = (&location.bucket, region(location), domain(location));
+        let fits_a_host = |byte: u8| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-');
+        if let Some(endpoint) = &location.endpoint {
+            format!("{endpoint}/{bucket}")
+        } else if !bucket.bytes().all(fits_a_host) {
+            // The wildcard certificate does not cover a name with dots.
+            format!("https://s3.{region}.{domain}/{bucket}")
+        } else if let Some(zone) = express_zone(location) {
+            format!("https://{bucket}.s3express-{zone}.{region}.{domain}")
+        } else {
+            format!("https://{bucket}.s3.{region}.{domain}")
+        }
+    }
+
+    fn identity(&self, location: &Location) -> String {
+        let bucket = &location.bucket;
+        match &location.endpoint {
+            Some(endpoint) => format!("s3 {endpoint}/{bucket}"),
+            // Each partition of AWS has bucket names of its own.
+            None if region(location).starts_with("cn-") => format!("s3 aws-cn/{bucket}"),
+            None if region(location).starts_with("us-gov-") => format!("s3 aws-us-gov/{bucket}"),
+            None => format!("s3 aws/{bucket}"),
+        }
+    }
+
+    fn signer(&self, location: &Location, credentials: &Credentials) -> Result<Signer, Error> {
+        let service = express_zone(location).map_or("s3", |_| "s3express");
+        auth::aws::signer(credentials, service, region(location))
+    }
+
+    fn strategy(&self, location: &Location) -> Strategy {
+        express_zone(location).map_or(Strategy::Ranges, |_| Strategy::Serial)
+    }
+
+    fn list(&self, root: &str, query: &Query) -> Builder {
+        let is_host = root.matches('/').count() == 2;
+        let slash = if is_host { "/" } else { "" };
+        let mut url = format!("{root}{slash}?list-type=2&encoding-type=url");
+        push_param(&mut url, "prefix", Some(&query.prefix));
+        match &query.token {
+            Some(token) => push_param(&mut url, "continuation-token", Some(token.as_bytes())),
+            None => push_param(&mut url, "start-after", query.after.as_deref()),
+        }
+        http::Request::get(url)
+    }
+
+    fn page(&self, body: &[u8]) -> Result<Page, Malformed> {
+        let text = xml::as_text(body);
+        let mut xml = Xml::open(&text, "ListBucketResult")?;
+        let (mut page, mut truncated, mut encoded) = (Page::default(), None, false);
+        while let Some(element) = xml.child()? {
+            match xml::name(&element) {
+                "Contents" => page.entries.push(entry(&mut xml)?),
+                "IsTruncated" => {
+                    truncated = Some(xml.text(&element)?.trim().eq_ignore_ascii_case("true"));
+                }
+                "NextContinuationToken" => page.set_next(&xml.text(&element)?),
+                "EncodingType" => encoded = xml.text(&element)?.trim() == "url",
+                _ => xml.skip(&element)?,
+            }
+        }
+        match truncated {
+            Some(true) if page.next.is_none() => {
+                return Err(Malformed::Broken(
+                    "is truncated but has no continuation token",
+                ));
+            }
+            Some(false) => page.next = None,
+            _ => {}
+        }
+        // A store that ignores encoding-type sends raw keys, in which `%` and `+` are themselves.
+        if encoded {
+            page.entries
+                .iter_mut()
+                .for_each(|entry| decode(&mut entry.key));
+        }
+        Ok(page)
+    }
+
+    fn read(&self, root: &str, key: &[u8], version: &str) -> Builder {
+        super::read_if_match(root, key, version)
+    }
+}
+
+fn entry(xml: &mut Xml<'_>) -> Result<Entry, Malformed> {
+    let (mut entry, mut size) = (Entry::default(), None);
+    while let Some(element) = xml.child()? {
+        match xml::name(&element) {
+            "Key" => entry.key = xml.text(&element)?.into_owned().into(),
+            "Size" => size = xml.text(&element)?.trim().parse().ok(),
+            "ETag" => entry.version = bare_etag(&xml.text(&element)?).to_owned(),
+            "LastModified" => entry.mtime = super::seconds(xml.text(&element)?.trim()),
+            _ => xml.skip(&element)?,
+        }
+    }
+    entry.with_size(size)
+}
+
+/// S3 encodes a key as a form does: a space is `+`, and a plus is `%2B`.
+fn decode(key: &mut Vec<u8>) {
+    key.iter_mut()
+        .filter(|byte| **byte == b'+')
+        .for_each(|byte| *byte = b' ');
+    if key.contains(&b'%') {
+        *key = percent_decode(key).collect();
+    }
+}

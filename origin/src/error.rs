@@ -1,0 +1,67 @@
+//! The one error of this crate: a kind for programs, and a cause and a fix for people.
+
+use std::sync::Arc;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum ErrorKind {
+    /// The URL, endpoint or region is wrong.
+    InvalidSpec,
+    /// There is no such bucket or folder.
+    NotFound,
+    /// The source holds no file, or none that the filter keeps.
+    Empty,
+    /// Credentials are missing, wrong, expired or not enough.
+    Denied,
+    Unreachable,
+    Throttled,
+    /// The object changed or is gone since it was listed.
+    Changed,
+    BadResponse,
+    TooLarge,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    kind: ErrorKind,
+    message: Arc<str>,
+}
+
+impl Error {
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<Arc<str>>) -> Self {
+        let message = message.into();
+        Self { kind, message }
+    }
+
+    pub(crate) fn invalid(message: impl Into<Arc<str>>) -> Self {
+        Self::new(ErrorKind::InvalidSpec, message)
+    }
+
+    pub(crate) fn denied(message: impl Into<Arc<str>>) -> Self {
+        Self::new(ErrorKind::Denied, message)
+    }
+
+    pub(crate) fn changed(key: &[u8], how: &str) -> Self {
+        let message = format!(
+            "the object {} {how} since the snapshot was made. Refresh the Dataset or mount again \
+             to read the source as it is now.",
+            quoted(key)
+        );
+        Self::new(ErrorKind::Changed, message)
+    }
+
+    /// A task of ours ended with no result, as when the runtime shuts down.
+    pub(crate) fn interrupted(cause: tokio::task::JoinError) -> Self {
+        let message = format!("work on the source was cut short: {cause}. Try again.");
+        Self::new(ErrorKind::Unreachable, message)
+    }
+
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+}
+
+/// A key as it is safe to print: in quotes, with control characters escaped.
+pub(crate) fn quoted(key: &[u8]) -> String {
+    format!("{:?}", String::from_utf8_lossy(key))
+}

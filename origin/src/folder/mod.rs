@@ -1,0 +1,98 @@
+//! A folder of this machine as a source.
+
+mod read;
+mod root;
+mod walk;
+
+use std::io;
+use std::path::Path;
+use std::time::Duration;
+
+pub(crate) use self::read::Read;
+use self::root::Root;
+pub(crate) use self::walk::snapshot;
+use crate::{Credentials, Error, ErrorKind, SourceSpec, SourceUrl};
+
+const OPEN_TIMEOUT: Duration = Duration::from_secs(8);
+/// A network file system can hang for ever. Its thread does too, but not its caller.
+const STALL_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub(crate) struct Folder {
+    pub url: SourceUrl,
+    root: Root,
+}
+
+impl Folder {
+    pub async fn open(spec: SourceSpec, credentials: Credentials) -> Result<Self, Error> {
+        let url = spec.url;
+        if spec.endpoint.is_some_and(|endpoint| !endpoint.is_empty()) {
+            let message =
+                format!("{url} is a folder, which has no endpoint. Leave the endpoint out.");
+            return Err(Error::invalid(message));
+        }
+        let path = url.folder().unwrap_or_default();
+        let resolving = tokio::task::spawn_blocking({
+            let path = path.clone();
+            move || resolve(&path, credentials.is_ambient())
+        });
+        let resolved = tokio::time::timeout(OPEN_TIMEOUT, resolving).await;
+        let root = resolved
+            .map_err(|_| stalled(&path))?
+            .map_err(Error::interrupted)??;
+        Ok(Self { url, root })
+    }
+}
+
+/// Whoever may write in an allowed folder can plant a link there, so only the process's own user
+/// may name a root through one.
+fn resolve(path: &Path, may_follow: bool) -> Result<Root, Error> {
+    if !may_follow && let Some(link) = path.ancestors().filter(|path| path.is_symlink()).last() {
+        return Err(Error::denied(format!(
+            "{link:?} is a symbolic link, which this source may not follow. Put the folder's real \
+             path in the URL."
+        )));
+    }
+    let root = Root(path.canonicalize().map_err(|error| failed(path, &error))?);
+    if root.0.is_file() {
+        return Err(Error::new(
+            ErrorKind::Empty,
+            format!(
+                "{path:?} is one file, not a folder. Use the URL of its folder, and name the file in include."
+            ),
+        ));
+    }
+    root.open_folder(b"")
+        .map_err(|error| failed(path, &error))?;
+    Ok(root)
+}
+
+/// Whether what was at a path is no longer there, or no longer of its kind.
+fn is_gone(error: &io::Error) -> bool {
+    use rustix::io::Errno;
+    matches!(
+        error.kind(),
+        io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
+    ) || matches!(Errno::from_io_error(error), Some(Errno::LOOP | Errno::NXIO))
+}
+
+fn failed(path: &Path, error: &io::Error) -> Error {
+    if is_gone(error) {
+        let message =
+            format!("the folder {path:?} does not exist. Check the URL's path, or create it.");
+        Error::new(ErrorKind::NotFound, message)
+    } else if error.kind() == io::ErrorKind::PermissionDenied {
+        let user = rustix::process::geteuid().as_raw();
+        Error::denied(format!(
+            "permission to read {path:?} is denied. Let user {user} read it, or exclude it."
+        ))
+    } else {
+        let message =
+            format!("cannot read {path:?}: {error}. Check the file system that holds it.");
+        Error::new(ErrorKind::Unreachable, message)
+    }
+}
+
+fn stalled(path: &Path) -> Error {
+    let message = format!("{path:?} does not answer. Check the file system that holds it.");
+    Error::new(ErrorKind::Unreachable, message)
+}

@@ -1,0 +1,122 @@
+//! Lists a bucket with many requests at once, straight into the index.
+
+mod cuts;
+mod folders;
+mod page;
+mod plan;
+mod ranges;
+
+use std::sync::Arc;
+
+use larder_core::PathFilter;
+use larder_core::index::Listed;
+use tokio::task::JoinSet;
+
+use self::folders::Folders;
+pub(crate) use self::page::{Entry, Page, Query};
+pub(crate) use self::plan::Strategy;
+use self::plan::{Halt, Plan, Serial, WIDTH};
+use self::ranges::Ranges;
+use crate::bucket::{Bucket, Patience};
+use crate::collect::Collector;
+use crate::{Error, ErrorKind};
+
+/// Ends a listing that the filter keeps from ever filling the index: two billion keys or so.
+const MAX_PAGES: u64 = 2_000_000;
+
+enum Stop {
+    /// A serial listing may yet work.
+    Unsuited(Error),
+    Failed(Error),
+}
+
+pub(crate) async fn snapshot(bucket: &Arc<Bucket>, filter: PathFilter) -> Result<Vec<u8>, Error> {
+    let prefix = bucket.url.prefix.as_bytes();
+    let mut listed = match bucket.strategy {
+        Strategy::Ranges => run(bucket, Ranges::new(prefix), &filter).await,
+        Strategy::Folders => run(bucket, Folders::new(prefix), &filter).await,
+        Strategy::Serial => run(bucket, Serial::new(prefix), &filter).await,
+    };
+    if let Err(Stop::Unsuited(why)) = &listed {
+        tracing::info!(url = %bucket.url, %why, "listing again, one page at a time");
+        listed = run(bucket, Serial::new(prefix), &filter).await;
+    }
+    let collector = listed.map_err(|(Stop::Unsuited(error) | Stop::Failed(error))| error)?;
+    let url = bucket.url.clone();
+    if collector.saw_no_object()
+        && let Some(key) = prefix.strip_suffix(b"/").filter(|key| !key.is_empty())
+        && bucket.has_object(key).await
+    {
+        let object = url.to_string();
+        let message = format!(
+            "{} is one object, not a folder. Use the URL of its folder, and name the object in \
+             include.",
+            object.trim_end_matches('/')
+        );
+        return Err(Error::new(ErrorKind::Empty, message));
+    }
+    let finishing = tokio::task::spawn_blocking(move || collector.finish(&url));
+    finishing.await.map_err(Error::interrupted)?
+}
+
+async fn run(
+    bucket: &Arc<Bucket>,
+    mut plan: impl Plan,
+    filter: &PathFilter,
+) -> Result<Collector, Stop> {
+    let mut collector = Collector::new(filter.clone());
+    // Each task parses its own page. Dropping the set ends them.
+    let mut requests = JoinSet::new();
+    for pages in 0..MAX_PAGES {
+        while requests.len() < WIDTH
+            && let Some(part) = plan.take()
+        {
+            let bucket = bucket.clone();
+            requests.spawn(async move {
+                let page = match pages {
+                    0 => bucket.first_page(part.as_ref()).await,
+                    _ => bucket.page(part.as_ref(), Patience::LISTING).await,
+                };
+                (part, page)
+            });
+        }
+        let Some(joined) = requests.join_next().await else {
+            return Ok(collector);
+        };
+        let (part, page) = joined.map_err(|cause| Stop::Failed(Error::interrupted(cause)))?;
+        let page = page.map_err(|error| stop_for(part.as_ref(), error))?;
+        let entries = plan.accept(part, page).map_err(|halt| match halt {
+            Halt::Unsuited => Stop::Unsuited(bucket.bad_answer("lists keys out of order")),
+            Halt::Endless => Stop::Unsuited(bucket.bad_answer("sends a listing that never ends")),
+        })?;
+        add(bucket, &mut collector, &entries).map_err(Stop::Failed)?;
+    }
+    let message = format!(
+        "{} takes over {MAX_PAGES} pages to list. Use a longer prefix.",
+        bucket.url
+    );
+    Err(Stop::Failed(Error::new(ErrorKind::TooLarge, message)))
+}
+
+/// A store, or a policy on it, may refuse just the queries that splitting makes.
+fn stop_for(query: &Query, error: Error) -> Stop {
+    let is_split = query.after.is_some() || query.delimited;
+    let is_outage = matches!(error.kind(), ErrorKind::Unreachable | ErrorKind::Throttled);
+    if is_split && !is_outage {
+        Stop::Unsuited(error)
+    } else {
+        Stop::Failed(error)
+    }
+}
+
+fn add(bucket: &Bucket, collector: &mut Collector, entries: &[Entry]) -> Result<(), Error> {
+    entries.iter().try_for_each(|entry| {
+        let path = entry.key.strip_prefix(bucket.url.prefix.as_bytes());
+        collector.add(Listed {
+            path: path.ok_or_else(|| bucket.bad_answer("lists keys outside the prefix"))?,
+            size: entry.size,
+            mtime: entry.mtime,
+            version: &entry.version,
+        })
+    })
+}

@@ -1,0 +1,120 @@
+//! A source: one prefix of a bucket, or one folder.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use larder_core::PathFilter;
+
+use crate::bucket::{self, Bucket};
+use crate::dialect::{Azure, Dialect, Gcs, S3};
+use crate::error::quoted;
+use crate::folder::{self, Folder};
+use crate::url::Scheme;
+use crate::{Credentials, Error, ObjectRef, SourceSpec, SourceUrl, list};
+
+#[derive(Clone)]
+pub struct Source(Store);
+
+#[derive(Clone)]
+enum Store {
+    Bucket(Arc<Bucket>),
+    Folder(Arc<Folder>),
+}
+
+impl Source {
+    /// Checks the spec, and sends the store no request.
+    pub async fn connect(spec: SourceSpec, credentials: Credentials) -> Result<Self, Error> {
+        let dialect: &'static dyn Dialect = match spec.url.kind {
+            Scheme::S3 => &S3,
+            Scheme::Gs => &Gcs,
+            Scheme::Az => &Azure,
+            Scheme::File => {
+                let folder = Folder::open(spec, credentials).await?;
+                return Ok(Self(Store::Folder(Arc::new(folder))));
+            }
+        };
+        let bucket = Bucket::open(dialect, spec, credentials).await?;
+        Ok(Self(Store::Bucket(Arc::new(bucket))))
+    }
+
+    /// Later requests, and the retries of those under way, use these. The endpoint stays.
+    pub fn set_credentials(&self, credentials: Credentials) {
+        if let Store::Bucket(bucket) = &self.0 {
+            bucket.set_credentials(credentials);
+        }
+    }
+
+    /// Scheme, endpoint and bucket, with no prefix and no secret. Cache keys hold it, so its form
+    /// must never change.
+    pub fn identity(&self) -> &str {
+        match &self.0 {
+            Store::Bucket(bucket) => &bucket.identity,
+            Store::Folder(_) => "file",
+        }
+    }
+
+    /// Empty, or ends in a slash.
+    pub fn prefix(&self) -> &[u8] {
+        self.url().prefix.as_bytes()
+    }
+
+    fn url(&self) -> &SourceUrl {
+        match &self.0 {
+            Store::Bucket(bucket) => &bucket.url,
+            Store::Folder(folder) => &folder.url,
+        }
+    }
+
+    /// Lists the source and gives the bytes of its index. To find no file is an error.
+    pub async fn snapshot(&self, filter: PathFilter) -> Result<Vec<u8>, Error> {
+        match &self.0 {
+            Store::Bucket(bucket) => list::snapshot(bucket, filter).await,
+            Store::Folder(folder) => folder::snapshot(folder, filter).await,
+        }
+    }
+
+    /// Nothing is asked of the store before the first [`Download::next`].
+    pub fn read(&self, object: ObjectRef, range: Range<u64>) -> Download {
+        if range.start > range.end || range.end > object.size {
+            return Download(State::Failed(Error::invalid(format!(
+                "bytes {range:?} are not within the {} bytes of {}. Ask for a range inside it.",
+                object.size,
+                quoted(&object.path)
+            ))));
+        }
+        Download(match &self.0 {
+            Store::Bucket(bucket) => State::Bucket(bucket::Read::new(bucket, object, range)),
+            Store::Folder(folder) => State::Folder(folder::Read::new(folder, object, range)),
+        })
+    }
+}
+
+impl fmt::Debug for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Source({})", self.url())
+    }
+}
+
+/// One range of one version of an object.
+pub struct Download(State);
+
+enum State {
+    Bucket(bucket::Read),
+    Folder(folder::Read),
+    Failed(Error),
+}
+
+impl Download {
+    /// The next bytes, as they arrive, or `None` after the last. It retries and resumes within
+    /// bounds, so an error is final. No byte is lost if the future is dropped.
+    pub async fn next(&mut self) -> Result<Option<Bytes>, Error> {
+        let next = match &mut self.0 {
+            State::Bucket(read) => read.next().await,
+            State::Folder(read) => read.next().await,
+            State::Failed(error) => return Err(error.clone()),
+        };
+        next.inspect_err(|error| self.0 = State::Failed(error.clone()))
+    }
+}
