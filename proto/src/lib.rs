@@ -1,7 +1,10 @@
-//! Larder's gRPC definitions, generated from `proto/`, and the unix sockets that some are served on.
+//! Larder's gRPC definitions, generated from `proto/`, and what else the CSI plugin and the daemon
+//! must agree on: sockets, folders and mount points.
 
 use std::fmt;
 
+pub mod layout;
+pub mod mount_point;
 pub mod socket;
 
 pub use larder::daemon::v1 as daemon;

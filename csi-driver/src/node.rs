@@ -1,0 +1,175 @@
+//! CSI's Node service: puts a Dataset's mount into a pod, and takes it out again.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use larder_proto::csi::node_service_capability::{Rpc, rpc};
+use larder_proto::csi::volume_usage::Unit;
+use larder_proto::csi::{self, NodeServiceCapability, VolumeCondition, VolumeUsage};
+use larder_proto::daemon::daemon_client::DaemonClient;
+use larder_proto::daemon::{AcquireRequest, ReleaseRequest};
+use larder_proto::layout::KubeletDir;
+use larder_proto::socket;
+use tokio::time::timeout;
+use tonic::transport::Channel;
+use tonic::{Request, Response, Status};
+use tracing::{info, warn};
+
+use crate::error::Error;
+use crate::request::{self, Publish};
+use crate::target::{State, Target};
+use crate::turns::Turns;
+
+/// Within the 2 minutes that the kubelet gives a call, and above the daemon's own deadline.
+const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(100);
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(3);
+
+pub struct NodeService {
+    node_name: String,
+    pods: PathBuf,
+    daemon: DaemonClient<Channel>,
+    turns: Turns,
+}
+
+impl NodeService {
+    pub fn new(node_name: String, kubelet: &KubeletDir) -> Self {
+        Self {
+            node_name,
+            pods: kubelet.pods(),
+            daemon: DaemonClient::new(socket::channel(&kubelet.daemon_socket())),
+            turns: Turns::default(),
+        }
+    }
+
+    async fn publish(&self, Publish { target, claim }: Publish) -> Result<(), Error> {
+        let turn = self.turns.wait(&target).await?;
+        match target.state().await? {
+            State::Serving(_) | State::Silent => return Ok(()),
+            // A dead mount stays until its successor is ready: an error beats an empty folder.
+            State::Unmounted | State::Dead => {}
+        }
+        let request = AcquireRequest {
+            target: target.path().to_string_lossy().into_owned(),
+            claim: Some(claim),
+        };
+        let mount = timeout(ACQUIRE_TIMEOUT, self.daemon.clone().acquire(request))
+            .await
+            .map_err(|_| Error::DaemonDown)?
+            .map_err(Error::from_daemon)?
+            .into_inner();
+        let bound = turn
+            .run(move |target| target.bind(Path::new(&mount.path), mount.device))
+            .await;
+        match bound {
+            Ok(()) => info!(path = ?target.path(), "published"),
+            Err(_) => self.release(&target).await,
+        }
+        bound
+    }
+
+    async fn unpublish(&self, target: Target) -> Result<(), Error> {
+        let turn = self.turns.wait(&target).await?;
+        turn.run(Target::remove).await?;
+        self.release(&target).await;
+        info!(path = ?target.path(), "unpublished");
+        Ok(())
+    }
+
+    /// Only saves time: a daemon that misses this finds by itself that the target is unbound.
+    async fn release(&self, target: &Target) {
+        let request = ReleaseRequest {
+            target: target.path().to_string_lossy().into_owned(),
+        };
+        let answer = timeout(RELEASE_TIMEOUT, self.daemon.clone().release(request)).await;
+        if !matches!(answer, Ok(Ok(_))) {
+            warn!(path = ?target.path(), "the daemon did not confirm the release");
+        }
+    }
+}
+
+async fn stats(target: Target) -> Result<csi::NodeGetVolumeStatsResponse, Error> {
+    let (bytes, files, fault) = match target.state().await? {
+        State::Unmounted => return Err(Error::NotMounted(target.path().to_owned())),
+        State::Serving(fs) => (fs.f_blocks.saturating_mul(fs.f_frsize), fs.f_files, None),
+        State::Silent => (0, 0, Some("Larder's daemon on this node does not answer.")),
+        State::Dead => (0, 0, Some("Larder's daemon has ended. Restart the pod.")),
+    };
+    // A snapshot is always full.
+    let usage = |unit: Unit, count: u64| {
+        let count = i64::try_from(count).unwrap_or(i64::MAX);
+        VolumeUsage {
+            available: 0,
+            total: count,
+            used: count,
+            unit: unit.into(),
+        }
+    };
+    Ok(csi::NodeGetVolumeStatsResponse {
+        usage: vec![usage(Unit::Bytes, bytes), usage(Unit::Inodes, files)],
+        volume_condition: Some(VolumeCondition {
+            abnormal: fault.is_some(),
+            message: fault.unwrap_or("The Dataset is mounted.").to_owned(),
+        }),
+    })
+}
+
+#[tonic::async_trait]
+impl csi::node_server::Node for NodeService {
+    async fn node_publish_volume(
+        &self,
+        request: Request<csi::NodePublishVolumeRequest>,
+    ) -> Result<Response<csi::NodePublishVolumeResponse>, Status> {
+        let publish = Publish::parse(request.into_inner(), &self.pods)?;
+        let target = publish.target.clone();
+        self.publish(publish)
+            .await
+            .inspect_err(|error| warn!(path = ?target.path(), "cannot publish: {error}"))?;
+        Ok(Response::new(csi::NodePublishVolumeResponse {}))
+    }
+
+    async fn node_unpublish_volume(
+        &self,
+        request: Request<csi::NodeUnpublishVolumeRequest>,
+    ) -> Result<Response<csi::NodeUnpublishVolumeResponse>, Status> {
+        let request = request.into_inner();
+        let target = request::target(&request.volume_id, &request.target_path, &self.pods)?;
+        self.unpublish(target)
+            .await
+            .inspect_err(|error| warn!("cannot unpublish: {error}"))?;
+        Ok(Response::new(csi::NodeUnpublishVolumeResponse {}))
+    }
+
+    async fn node_get_volume_stats(
+        &self,
+        request: Request<csi::NodeGetVolumeStatsRequest>,
+    ) -> Result<Response<csi::NodeGetVolumeStatsResponse>, Status> {
+        let request = request.into_inner();
+        let target = request::target(&request.volume_id, &request.volume_path, &self.pods)?;
+        Ok(Response::new(stats(target).await?))
+    }
+
+    async fn node_get_capabilities(
+        &self,
+        _: Request<csi::NodeGetCapabilitiesRequest>,
+    ) -> Result<Response<csi::NodeGetCapabilitiesResponse>, Status> {
+        let capabilities = [rpc::Type::GetVolumeStats, rpc::Type::VolumeCondition]
+            .map(|kind| NodeServiceCapability {
+                rpc: Some(Rpc {
+                    r#type: kind.into(),
+                }),
+            })
+            .to_vec();
+        Ok(Response::new(csi::NodeGetCapabilitiesResponse {
+            capabilities,
+        }))
+    }
+
+    async fn node_get_info(
+        &self,
+        _: Request<csi::NodeGetInfoRequest>,
+    ) -> Result<Response<csi::NodeGetInfoResponse>, Status> {
+        Ok(Response::new(csi::NodeGetInfoResponse {
+            node_id: self.node_name.clone(),
+        }))
+    }
+}

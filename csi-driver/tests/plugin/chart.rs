@@ -1,0 +1,74 @@
+//! What the chart makes of the nodes' values, and what it says to wrong ones.
+
+use std::process::Command;
+
+use larder_proto::layout::KubeletDir;
+
+/// The node's DaemonSet, or Helm's complaint.
+fn render(values: &str) -> Result<String, String> {
+    let chart = concat!(env!("CARGO_MANIFEST_DIR"), "/../charts/larder");
+    let output = Command::new("helm")
+        .args(["template", "larder", chart, "--set", values])
+        .args(["--show-only", "templates/node-daemonset.yaml"])
+        .output()
+        .expect("this test needs helm on PATH: `make test` installs it");
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    if output.status.success() {
+        Ok(text(output.stdout))
+    } else {
+        Err(text(output.stderr))
+    }
+}
+
+#[test]
+fn the_memory_tier_is_added_to_the_daemons_request_and_limit() {
+    let resources = "node.resources.requests.memory=400Mi,node.resources.limits.memory=4Gi";
+    let daemon_set = render(&format!("node.memorySize=1.5Gi,{resources}")).unwrap();
+    for line in [
+        "--memory-size=1610612736",
+        "memory: 1936Mi",
+        "memory: 5632Mi",
+    ] {
+        assert!(daemon_set.contains(line), "no {line} in {daemon_set}");
+    }
+}
+
+#[test]
+fn the_containers_get_the_folders_that_the_code_uses() {
+    let daemon_set = render("node.kubeletDir=/data/kubelet/").unwrap();
+    let kubelet = KubeletDir::new("/data/kubelet");
+    let registry = kubelet.registration_socket().parent().unwrap().to_owned();
+    for folder in [kubelet.plugin(), kubelet.pods(), registry] {
+        for line in [
+            format!("mountPath: {folder:?}"),
+            format!(" path: {folder:?}"),
+        ] {
+            assert!(daemon_set.contains(&line), "no {line} in {daemon_set}");
+        }
+    }
+}
+
+#[test]
+fn a_wrong_value_fails_the_install_and_is_named() {
+    let source = "access.hostPaths[0].path=/var/lib,access.hostPaths[0].namespaces={a}";
+    for (values, expected) in [
+        (
+            "node.diskSize=10Gigs",
+            "node.diskSize: \"10Gigs\" is not a size",
+        ),
+        ("node.diskSize=500", "Is the unit missing?"),
+        ("node.memorySize=512m", "such as 512Mi"),
+        ("node.memorySize=-1Gi", "such as 512Mi"),
+        ("node.memorysize=1Gi", "memorysize"),
+        ("node.resources.requests.memory=1Ti", "Raise the limit"),
+        ("node.cacheDir=cache", "cacheDir"),
+        (
+            "node.cacheDir=/var/lib/kubelet/pods/x",
+            "a folder of its own",
+        ),
+        (source, "the data of all namespaces"),
+    ] {
+        let complaint = render(values).expect_err(values);
+        assert!(complaint.contains(expected), "{values}: {complaint}");
+    }
+}

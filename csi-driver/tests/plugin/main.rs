@@ -1,0 +1,7 @@
+//! The plugin as the kubelet meets it: from its chart, over its sockets, with real mounts. Needs root.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod chart;
+mod registration;
+mod rig;
+mod volumes;
