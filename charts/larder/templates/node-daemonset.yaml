@@ -1,0 +1,203 @@
+{{- include "larder.checkPaths" . -}}
+{{- $fullname := include "larder.fullname" . -}}
+{{- $node := .Values.node -}}
+{{- $kubelet := clean $node.kubeletDir -}}
+{{- $cache := clean $node.cacheDir -}}
+{{- $sources := list -}}
+{{- range .Values.access.hostPaths -}}
+{{- $sources = append $sources (clean .path) | uniq -}}
+{{- end -}}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: {{ $fullname }}-node
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "larder.labels" . | nindent 4 }}
+    app.kubernetes.io/component: node
+spec:
+  selector:
+    matchLabels:
+      {{- include "larder.selectorLabels" . | nindent 6 }}
+      app.kubernetes.io/component: node
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      # Two plugins must not overlap: when the old one leaves, the kubelet unregisters the driver.
+      maxSurge: 0
+      maxUnavailable: 1
+  template:
+    metadata:
+      labels:
+        {{- /* No chart version here: it would restart the daemons at upgrades that leave them as they are. */}}
+        {{- include "larder.selectorLabels" . | nindent 8 }}
+        app.kubernetes.io/component: node
+      annotations:
+        kubectl.kubernetes.io/default-container: daemon
+    spec:
+      serviceAccountName: {{ $fullname }}-node
+      enableServiceLinks: false
+      {{- with $node.priorityClassName }}
+      priorityClassName: {{ . | quote }}
+      {{- end }}
+      {{- with .Values.imagePullSecrets }}
+      imagePullSecrets:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      nodeSelector:
+        {{- merge (dict) ($node.nodeSelector | default dict) (dict "kubernetes.io/os" "linux") | toYaml | nindent 8 }}
+      {{- with $node.tolerations }}
+      tolerations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      securityContext:
+        runAsUser: 0
+        runAsGroup: 0
+      containers:
+        - name: daemon
+          image: {{ include "larder.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - node
+            - --operator={{ $fullname }}-operator.{{ .Release.Namespace }}.svc:7443
+            - --ca-file=/var/run/larder/ca.crt
+            - --token-file=/var/run/larder/token
+            - {{ printf "--kubelet-dir=%s" $kubelet | quote }}
+            - {{ printf "--cache-dir=%s" $cache | quote }}
+            - --memory-size={{ include "larder.bytes" (list "node.memorySize" $node.memorySize) }}
+            {{- if and (hasKey $node "diskSize") (ne (toString $node.diskSize) "") }}
+            - --disk-size={{ include "larder.bytes" (list "node.diskSize" $node.diskSize) }}
+            {{- end }}
+            - --metrics=0.0.0.0:9090
+          {{- with $node.env }}
+          env:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
+          ports:
+            - name: metrics
+              containerPort: 9090
+          # A large cache takes a while to open.
+          startupProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 2
+            timeoutSeconds: 2
+            failureThreshold: 300
+          readinessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            timeoutSeconds: 5
+          # Patient, because a restart breaks this node's mounts.
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 30
+            timeoutSeconds: 20
+            failureThreshold: 6
+          resources:
+            {{- include "larder.daemonResources" . | nindent 12 }}
+          # For /dev/fuse, passthrough and Bidirectional propagation.
+          securityContext:
+            privileged: true
+            readOnlyRootFilesystem: true
+          terminationMessagePolicy: FallbackToLogsOnError
+          # Each container mounts into one folder alone, and no volume lies within another's. So the
+          # node gets one copy of each mount, however often the containers restart.
+          volumeMounts:
+            - name: plugin
+              mountPath: {{ printf "%s/plugins/csi.larder.dev" $kubelet | quote }}
+              mountPropagation: Bidirectional
+            # To see which volumes are still mounted.
+            - name: pods
+              mountPath: {{ printf "%s/pods" $kubelet | quote }}
+              mountPropagation: HostToContainer
+              readOnly: true
+            - name: cache
+              mountPath: {{ $cache | quote }}
+            - name: trust
+              mountPath: /var/run/larder
+              readOnly: true
+            {{- range $index, $path := $sources }}
+            - name: source-{{ $index }}
+              mountPath: {{ $path | quote }}
+              mountPropagation: HostToContainer
+              readOnly: true
+            {{- end }}
+        - name: csi
+          image: {{ include "larder.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - csi
+            - --node-name=$(NODE_NAME)
+            - {{ printf "--kubelet-dir=%s" $kubelet | quote }}
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef: {fieldPath: spec.nodeName}
+            # Its work is small, however many cores the node has.
+            - name: TOKIO_WORKER_THREADS
+              value: "2"
+          {{- $check := list "/larder" "csi" "--check" (printf "--kubelet-dir=%s" $kubelet) | toJson }}
+          # Passes once the kubelet has accepted the plugin, so a Ready pod means a usable node.
+          startupProbe:
+            exec:
+              command: {{ $check }}
+            periodSeconds: 2
+            timeoutSeconds: 10
+            failureThreshold: 60
+          livenessProbe:
+            exec:
+              command: {{ $check }}
+            periodSeconds: 30
+            timeoutSeconds: 10
+          resources:
+            requests: {cpu: 10m, memory: 32Mi}
+            limits: {memory: 256Mi}
+          # For bind mounts and Bidirectional propagation.
+          securityContext:
+            privileged: true
+            readOnlyRootFilesystem: true
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - name: pods
+              mountPath: {{ printf "%s/pods" $kubelet | quote }}
+              mountPropagation: Bidirectional
+            - name: plugin
+              mountPath: {{ printf "%s/plugins/csi.larder.dev" $kubelet | quote }}
+              mountPropagation: HostToContainer
+            - name: registry
+              mountPath: {{ printf "%s/plugins_registry" $kubelet | quote }}
+      volumes:
+        - name: plugin
+          hostPath:
+            path: {{ printf "%s/plugins/csi.larder.dev" $kubelet | quote }}
+            type: DirectoryOrCreate
+        - name: pods
+          hostPath:
+            path: {{ printf "%s/pods" $kubelet | quote }}
+            type: Directory
+        - name: registry
+          hostPath:
+            path: {{ printf "%s/plugins_registry" $kubelet | quote }}
+            type: Directory
+        - name: cache
+          hostPath:
+            path: {{ $cache | quote }}
+            type: DirectoryOrCreate
+        - name: trust
+          projected:
+            defaultMode: 0400
+            sources:
+              - serviceAccountToken:
+                  audience: larder.dev
+                  path: token
+              # Naming the key holds the pod back until the operator has written it. A pod that
+              # started on the empty ConfigMap would get the key only a minute later.
+              - configMap:
+                  name: {{ $fullname }}-ca
+                  items:
+                    - {key: ca.crt, path: ca.crt}
+        {{- range $index, $path := $sources }}
+        # A node that lacks this folder must still serve the other Datasets.
+        - name: source-{{ $index }}
+          hostPath:
+            path: {{ $path | quote }}
+            type: DirectoryOrCreate
+        {{- end }}
