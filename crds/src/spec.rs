@@ -1,0 +1,150 @@
+//! What a user writes in a Dataset. Doc comments here are what `kubectl explain` prints.
+//!
+//! Every field is a plain string, parsed by the operator: a value that failed to deserialize would
+//! stop the watch of every Dataset.
+
+use kube::{CustomResource, KubeSchema};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::DatasetStatus;
+
+/// Where the files are, and which of them to take.
+#[derive(CustomResource, KubeSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
+#[kube(
+    group = "larder.dev",
+    version = "v1alpha1",
+    kind = "Dataset",
+    namespaced,
+    shortname = "dset",
+    category = "larder",
+    status = "DatasetStatus",
+    doc = "An immutable snapshot of a bucket prefix. Pods mount it through the PersistentVolumeClaim of the same name.",
+    annotation("helm.sh/resource-policy", "keep"),
+    printcolumn(
+        name = "Ready",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].status"
+    ),
+    printcolumn(
+        name = "Reason",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].reason"
+    ),
+    printcolumn(name = "Files", type_ = "integer", json_path = ".status.files"),
+    printcolumn(name = "Size", type_ = "string", json_path = ".status.size"),
+    printcolumn(name = "Snapshot", type_ = "string", json_path = ".status.snapshot"),
+    printcolumn(
+        name = "Age",
+        type_ = "date",
+        json_path = ".metadata.creationTimestamp"
+    ),
+    printcolumn(
+        name = "URL",
+        type_ = "string",
+        json_path = ".spec.source.url",
+        priority = 1
+    ),
+    printcolumn(
+        name = "Message",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].message",
+        priority = 1
+    )
+)]
+#[serde(rename_all = "camelCase")]
+pub struct DatasetSpec {
+    /// The bucket prefix or folder, and how to reach it.
+    pub source: Source,
+
+    /// Globs, relative to the URL, such as train/**. If any are given, a file must match one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 256), inner(length(min = 1, max = 1024)))]
+    pub include: Vec<String>,
+
+    /// Globs, relative to the URL. A file that matches one is left out, even if it is included.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 256), inner(length(min = 1, max = 1024)))]
+    pub exclude: Vec<String>,
+
+    /// How long after one listing the next begins, such as 30m or 24h. The default is never.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 32))]
+    #[x_kube(validation = Rule::new("self.matches('^([0-9]{1,6}h)?([0-9]{1,6}m)?([0-9]{1,8}s)?$') && self.matches('[1-9]')")
+        .message("write whole hours, minutes or seconds above zero, such as 24h, 1h30m or 90s; to never refresh, leave refreshInterval out"))]
+    pub refresh_interval: Option<String>,
+
+    /// Pins a snapshot, by an id from the status. A pinned Dataset is never refreshed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 128))]
+    #[x_kube(validation = Rule::new("self.matches('^[0-9a-f]{32}$')")
+        .message("a snapshot id is 32 lower-case hex digits; copy a whole one from status.snapshot or status.recentSnapshots"))]
+    pub snapshot: Option<String>,
+
+    /// What pods may do with the files. It cannot change.
+    #[serde(default)]
+    #[x_kube(validation = Rule::new("self == oldSelf")
+        .message("access cannot change; make another Dataset"))]
+    pub access: Access,
+}
+
+#[derive(KubeSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
+#[serde(rename_all = "camelCase")]
+#[x_kube(
+    validation = Rule::new("!(has(self.secretRef) && has(self.anonymous) && self.anonymous)")
+        .message("an anonymous source uses no credentials; remove either anonymous or secretRef"),
+    validation = Rule::new("!self.url.startsWith('file:') || !(has(self.endpoint) || has(self.region) || has(self.secretRef))")
+        .message("a file:// source is a folder on the nodes; remove endpoint, region and secretRef")
+)]
+pub struct Source {
+    /// s3://bucket/prefix, gs://bucket/prefix, az://container/prefix or file:///path. It cannot change.
+    #[schemars(length(max = 2048))]
+    #[x_kube(
+        validation = Rule::new("self.matches('^((s3|gs|az)://[^/]|file:///)')")
+            .message("write s3://bucket/prefix, gs://bucket/prefix, az://container/prefix or file:///path; a server's http(s) address goes in endpoint"),
+        validation = Rule::new("!self.matches('^[a-z0-9]+://[^/]*@')")
+            .message("name only the bucket or container before the first slash; credentials go in the Secret of secretRef"),
+        validation = Rule::new("self == oldSelf")
+            .message("url cannot change; delete this Dataset and make it again, or make another")
+    )]
+    pub url: String,
+
+    /// The server's address, if it is not the cloud's own, such as http://minio.storage:9000.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 2048))]
+    #[x_kube(
+        validation = Rule::new("self.matches('^https?://[^/]')")
+            .message("start the endpoint with http:// or https://, as in http://minio.storage:9000"),
+        validation = Rule::new("!self.matches('[@?]')")
+            .message("an endpoint takes no user, password or query; credentials go in the Secret of secretRef")
+    )]
+    pub endpoint: Option<String>,
+
+    /// The bucket's region, such as eu-west-1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 64))]
+    pub region: Option<String>,
+
+    /// Read a public bucket, with no credentials.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub anonymous: bool,
+
+    /// A Secret of this namespace, with keys named as the cloud's variables: AWS_ACCESS_KEY_ID and so on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secret_ref: Option<SecretRef>,
+}
+
+#[derive(KubeSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
+pub struct SecretRef {
+    /// The Secret's name.
+    #[schemars(length(max = 253))]
+    #[x_kube(validation = Rule::new("self.matches('^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$')")
+        .message("give only the name of a Secret in the Dataset's own namespace"))]
+    pub name: String,
+}
+
+#[derive(JsonSchema, Serialize, Deserialize, Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Access {
+    #[default]
+    ReadOnly,
+}
