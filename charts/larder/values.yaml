@@ -10,6 +10,11 @@ imagePullSecrets: []
 operator:
   # One leads, and the others stand by.
   replicas: 1
+  catalog:
+    # A PersistentVolumeClaim of this namespace that keeps snapshot indexes across restarts. With
+    # more than one replica it must be ReadWriteMany. Empty: a new operator pod gets the indexes back
+    # from the nodes, or lists again.
+    existingClaim: ""
   resources:
     requests:
       cpu: 100m

@@ -3,6 +3,11 @@
 //! Every field is a plain string, parsed by the operator: a value that failed to deserialize would
 //! stop the watch of every Dataset.
 
+#![expect(
+    clippy::duplicated_attributes,
+    reason = "clippy takes two printer columns of one type for a repeat"
+)]
+
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -1,1 +1,145 @@
-//! The Kubernetes operator.
+//! The Kubernetes operator: it takes snapshots for Datasets, and tells nodes what to mount.
+//! It is never on the data path.
+
+mod access;
+mod catalog;
+mod context;
+mod dataset;
+mod error;
+mod events;
+#[cfg(test)]
+mod fixtures;
+mod groups;
+mod housekeeping;
+mod leader;
+mod listing;
+mod memo;
+mod metrics;
+mod server;
+mod trouble;
+mod trust;
+mod volume;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use kube::Client;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::mpsc;
+
+pub use access::{HostPath, Policy};
+pub use error::Error;
+pub use metrics::Metrics;
+
+use catalog::Catalog;
+use context::Context;
+use leader::{Candidate, Election};
+use trust::Trust;
+
+pub struct Config {
+    /// The operator's own namespace.
+    pub namespace: String,
+    /// The start of the names of the chart's objects.
+    pub release: String,
+    /// Tells this replica from the others.
+    pub pod_name: String,
+    /// Where this replica listens, and where the others reach it.
+    pub address: SocketAddr,
+    pub catalog_dir: PathBuf,
+    pub policy: Policy,
+}
+
+impl Config {
+    /// The name of the Service, and of the Lease.
+    fn operator_name(&self) -> String {
+        format!("{}-operator", self.release)
+    }
+
+    /// The name of the Secret with the CA, and of the ConfigMap with its certificate.
+    fn ca_name(&self) -> String {
+        format!("{}-ca", self.release)
+    }
+
+    fn node_account(&self) -> String {
+        let (namespace, release) = (&self.namespace, &self.release);
+        format!("system:serviceaccount:{namespace}:{release}-node")
+    }
+}
+
+/// Stands by, then leads, until `shutdown`. A leader that loses its Lease returns an error: the
+/// process must then end, so that none of its work outlives its term.
+pub async fn run(
+    config: Config,
+    metrics: Metrics,
+    shutdown: impl Future<Output = ()>,
+) -> Result<(), Error> {
+    let client = Client::try_default().await.map_err(Error::NoCluster)?;
+    let candidate = Candidate {
+        identity: config.pod_name.clone(),
+        address: config.address,
+    };
+    let election = Election::new(&client, &config, candidate);
+    let work = async {
+        // The readiness probe dials the listener, so a replica that could never lead is not ready.
+        election.check().await?;
+        Catalog::check(&config.catalog_dir).await?;
+        let listener = TcpListener::bind(config.address)
+            .await
+            .map_err(|error| Error::Listen(config.address, error))?;
+        let (accepted, connections) = mpsc::channel(64);
+        let term = async {
+            election.won().await;
+            lead(&config, client.clone(), metrics, connections).await
+        };
+        tokio::select! {
+            lost = election.run() => Err(lost),
+            never = leader::route(listener, election.roles(), accepted) => match never {},
+            result = term => result,
+        }
+    };
+    let result = tokio::select! {
+        result = work => result,
+        () = shutdown => Ok(()),
+    };
+    election.resign().await;
+    result
+}
+
+async fn lead(
+    config: &Config,
+    client: Client,
+    metrics: Metrics,
+    connections: mpsc::Receiver<TcpStream>,
+) -> Result<(), Error> {
+    tracing::info!("leading");
+    metrics.leader.set(1);
+    let trust = Trust::establish(&client, config).await?;
+    let identity = trust.server_identity()?;
+    let catalog = Catalog::open(&config.catalog_dir).await?;
+    let controller = dataset::controller(&client);
+    let (cx, woken) = Context::new(
+        client,
+        config.policy.clone(),
+        catalog,
+        controller.store(),
+        metrics,
+    );
+    let cx = Arc::new(cx);
+    // These take a Dataset that is not in the store to be deleted, so they wait for it to fill.
+    let readers = async {
+        let filled = cx.datasets.wait_until_ready().await;
+        filled.map_err(|_| Error::Stopped)?;
+        tokio::select! {
+            result = server::serve(cx.clone(), config.node_account(), identity, connections) => result,
+            never = housekeeping::run(&cx) => match never {},
+            never = groups::collect(&cx) => match never {},
+        }
+    };
+    tokio::select! {
+        () = dataset::run(controller, woken, cx.clone()) => Err(Error::Stopped),
+        () = volume::collect(cx.client.clone()) => Err(Error::Stopped),
+        replaced = trust.keep() => Err(replaced),
+        result = readers => result,
+    }
+}

@@ -1,0 +1,66 @@
+//! `larder operator`: the controller of Datasets, which the Helm chart runs.
+
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+
+use larder_operator::{Config, HostPath, Metrics, Policy};
+use prometheus_client::registry::Registry;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The namespace that Larder is installed in
+    #[arg(long, value_name = "NAME")]
+    namespace: String,
+
+    /// The start of the names of the chart's objects, as in PREFIX-operator
+    #[arg(long, value_name = "PREFIX")]
+    name_prefix: String,
+
+    /// This pod's name, which identifies it in the election
+    #[arg(long, value_name = "NAME")]
+    pod_name: String,
+
+    /// This pod's address, where nodes and other replicas reach it
+    #[arg(long)]
+    ip: IpAddr,
+
+    /// The port of the gRPC service
+    #[arg(long, default_value_t = 7443)]
+    port: u16,
+
+    /// The folder that keeps snapshot indexes
+    #[arg(long, value_name = "DIR")]
+    catalog_dir: PathBuf,
+
+    /// Let this namespace's Datasets use Larder's own cloud identity (repeatable)
+    #[arg(long, value_name = "NAMESPACE")]
+    allow_ambient_identity: Vec<String>,
+
+    /// Let a namespace's file:// sources lie under a folder (repeatable)
+    #[arg(long, value_name = "NAMESPACE=DIR")]
+    allow_host_path: Vec<HostPath>,
+
+    /// Serve /metrics and /healthz at this address
+    #[arg(long, value_name = "ADDR")]
+    metrics: Option<SocketAddr>,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let mut registry = Registry::default();
+    let metrics = Metrics::register(&mut registry);
+    if let Some(address) = args.metrics {
+        crate::metrics::serve(address, registry).await?;
+    }
+    let config = Config {
+        namespace: args.namespace,
+        release: args.name_prefix,
+        pod_name: args.pod_name,
+        address: SocketAddr::new(args.ip, args.port),
+        catalog_dir: args.catalog_dir,
+        policy: Policy {
+            ambient_identity_namespaces: args.allow_ambient_identity,
+            host_paths: args.allow_host_path,
+        },
+    };
+    Ok(larder_operator::run(config, metrics, crate::terminated()).await?)
+}

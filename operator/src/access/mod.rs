@@ -1,0 +1,168 @@
+//! The one way from a Dataset to its source and credentials, for listings and for nodes alike.
+
+mod policy;
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use k8s_openapi::api::core::v1::Secret;
+use kube::{Api, Client};
+use larder_crds::Dataset;
+use larder_origin::{Credentials, SourceSpec, SourceUrl};
+
+pub use policy::{HostPath, Policy};
+
+use crate::Error;
+use crate::context::{namespace, uid};
+use crate::error::cause;
+use crate::memo::Memo;
+use crate::trouble::{Reason, Trouble};
+use policy::Identity;
+
+/// How stale the credentials that mounted nodes get may be.
+const ROTATION_DELAY: Duration = Duration::from_secs(10);
+/// All of a node's credentials travel in one message.
+const MAX_SECRET_BYTES: usize = 16 * 1024;
+
+#[derive(Clone)]
+pub struct Access {
+    pub source: SourceSpec,
+    pub credentials: Credentials,
+    /// Changes whenever the Secret does.
+    pub secret_version: Option<String>,
+}
+
+pub struct Gate {
+    client: Client,
+    policy: Policy,
+    /// By the Dataset's uid and generation.
+    recent: Memo<(String, Option<i64>), Result<Access, Trouble>>,
+}
+
+impl Gate {
+    pub fn new(client: Client, policy: Policy) -> Self {
+        let recent = Memo::new(ROTATION_DELAY, 4096);
+        Self {
+            client,
+            policy,
+            recent,
+        }
+    }
+
+    /// Reads the Secret now. The outer error is the API server's, and says nothing of the Dataset.
+    pub async fn open(&self, dataset: &Dataset) -> Result<Result<Access, Trouble>, Error> {
+        let (namespace, source) = (namespace(dataset), &dataset.spec.source);
+        let parsed = source.url.parse::<SourceUrl>().map_err(Trouble::from);
+        let allowed =
+            parsed.and_then(|url| Ok((self.policy.identity(namespace, &url, source)?, url)));
+        let (identity, url) = match allowed {
+            Ok(allowed) => allowed,
+            Err(trouble) => return Ok(Err(trouble)),
+        };
+        let found = match identity {
+            Identity::Nobody => Ok((Credentials::Keys(BTreeMap::new()), None)),
+            Identity::Ambient => Ok((Credentials::Ambient, None)),
+            Identity::Secret(name) => self.read_secret(namespace, name).await?,
+        };
+        Ok(found.map(|(credentials, secret_version)| Access {
+            source: SourceSpec {
+                url,
+                endpoint: source.endpoint.clone(),
+                region: source.region.clone(),
+                anonymous: source.anonymous,
+            },
+            credentials,
+            secret_version,
+        }))
+    }
+
+    /// Like `open`, but a thousand nodes that ask in turn cost the API server one read.
+    pub async fn open_recent(&self, dataset: &Dataset) -> Result<Result<Access, Trouble>, Error> {
+        let key = (uid(dataset).to_owned(), dataset.metadata.generation);
+        if let Some(access) = self.recent.get(&key, Instant::now()) {
+            return Ok(access);
+        }
+        let access = self.open(dataset).await?;
+        self.recent.put(key, access.clone(), Instant::now());
+        Ok(access)
+    }
+
+    async fn read_secret(
+        &self,
+        namespace: &str,
+        name: &str,
+    ) -> Result<Result<(Credentials, Option<String>), Trouble>, Error> {
+        let api = Api::<Secret>::namespaced(self.client.clone(), namespace);
+        let (reason, message) = match api.get_opt(name).await {
+            Ok(Some(secret)) => {
+                let version = secret.metadata.resource_version.clone();
+                return Ok(keys(name, secret).map(|keys| (Credentials::Keys(keys), version)));
+            }
+            Ok(None) => (
+                Reason::SecretNotFound,
+                format!(
+                    "the Secret {name:?} does not exist in the namespace {namespace:?}. Create \
+                     it, or correct spec.source.secretRef.name."
+                ),
+            ),
+            Err(error) if matches!(&error, kube::Error::Api(status) if status.code == 403) => (
+                Reason::SecretUnusable,
+                format!(
+                    "the operator may not read the Secret {name:?}: {}. Grant it get on that Secret.",
+                    cause(&error)
+                ),
+            ),
+            Err(error) => return Err(error.into()),
+        };
+        Ok(Err(Trouble::new(reason, message)))
+    }
+}
+
+fn keys(name: &str, secret: Secret) -> Result<BTreeMap<String, String>, Trouble> {
+    let data = secret.data.unwrap_or_default().into_iter();
+    // No cloud's variable is binary, so such a key is there for someone else.
+    let text = data.filter_map(|(key, value)| Some((key, String::from_utf8(value.0).ok()?)));
+    let keys: BTreeMap<String, String> = text.collect();
+    let size: usize = keys
+        .iter()
+        .map(|(key, value)| key.len() + value.len())
+        .sum();
+    if size > MAX_SECRET_BYTES {
+        let message = format!(
+            "the Secret {name:?} holds {size} bytes, and the limit is {MAX_SECRET_BYTES}. Give \
+             the bucket's credentials a Secret of their own."
+        );
+        return Err(Trouble::new(Reason::SecretUnusable, message));
+    }
+    Ok(keys)
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::ByteString;
+
+    use super::*;
+
+    fn secret(data: &[(&str, &[u8])]) -> Secret {
+        let data = data
+            .iter()
+            .map(|(key, value)| (key.to_string(), ByteString(value.to_vec())));
+        Secret {
+            data: Some(data.collect()),
+            ..Secret::default()
+        }
+    }
+
+    #[test]
+    fn a_binary_key_does_not_spoil_the_others() {
+        let keys = keys("creds", secret(&[("A", b"text"), ("B", b"\xff")])).unwrap();
+        assert_eq!(keys, BTreeMap::from([("A".into(), "text".into())]));
+    }
+
+    #[test]
+    fn a_huge_secret_is_refused_and_not_quoted() {
+        let trouble = keys("creds", secret(&[("A", &[b'z'; 20_000])])).unwrap_err();
+        assert_eq!(trouble.reason, Reason::SecretUnusable);
+        assert!(!trouble.message.contains("zz"));
+    }
+}

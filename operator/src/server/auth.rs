@@ -1,0 +1,273 @@
+//! Who is calling, and which Datasets that node may know of: those that its own pods mount.
+
+use std::time::{Duration, Instant};
+
+use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec, TokenReviewStatus};
+use k8s_openapi::api::core::v1::{Pod, Volume};
+use kube::api::PostParams;
+use kube::{Api, Client};
+use larder_proto::operator as wire;
+use tonic::Status;
+use tonic::metadata::MetadataMap;
+
+use crate::Error;
+use crate::memo::Memo;
+use crate::volume::CSI_DRIVER;
+
+const AUDIENCE: &str = "larder.dev";
+const NODE_NAME: &str = "authentication.kubernetes.io/node-name";
+const TOKEN_TRUSTED_FOR: Duration = Duration::from_secs(60);
+const POD_TRUSTED_FOR: Duration = Duration::from_secs(300);
+/// One pod is proof enough. A few are tried, since some may have just been deleted.
+const MAX_PODS_TRIED: usize = 8;
+
+/// A node's name, as the API server vouches for it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Node(String);
+
+impl Node {
+    pub fn name(&self) -> &str {
+        &self.0
+    }
+}
+
+pub struct Auth {
+    client: Client,
+    /// The user name of the daemons' ServiceAccount.
+    account: String,
+    tokens: Memo<blake3::Hash, Node>,
+    /// The node, and a namespace and a Dataset's name that one of its pods was seen to mount.
+    mounts: Memo<(Node, String, String), ()>,
+}
+
+impl Auth {
+    pub fn new(client: Client, account: String) -> Self {
+        Self {
+            client,
+            account,
+            tokens: Memo::new(TOKEN_TRUSTED_FOR, 16_384),
+            mounts: Memo::new(POD_TRUSTED_FOR, 131_072),
+        }
+    }
+
+    pub async fn node(&self, metadata: &MetadataMap) -> Result<Node, Status> {
+        let header = metadata
+            .get("authorization")
+            .and_then(|value| value.to_str().ok());
+        let token = header.and_then(|header| header.strip_prefix("Bearer "));
+        let token = token.ok_or_else(|| refused("the call carries none"))?;
+        let hash = blake3::hash(token.as_bytes());
+        if let Some(node) = self.tokens.get(&hash, Instant::now()) {
+            return Ok(node);
+        }
+        let question = TokenReview {
+            spec: TokenReviewSpec {
+                audiences: Some(vec![AUDIENCE.to_owned()]),
+                token: Some(token.to_owned()),
+            },
+            ..TokenReview::default()
+        };
+        let reviews = Api::all(self.client.clone());
+        let review = reviews
+            .create(&PostParams::default(), &question)
+            .await
+            .map_err(Error::from)?;
+        let node =
+            reviewed_node(review.status.unwrap_or_default(), &self.account).map_err(refused)?;
+        self.tokens.put(hash, node.clone(), Instant::now());
+        Ok(node)
+    }
+
+    /// The pod, read now, if it is on `node` and has a volume of `dataset`.
+    pub async fn pod(
+        &self,
+        node: &Node,
+        claimed: &wire::Pod,
+        dataset: &str,
+    ) -> Result<Pod, Status> {
+        if ![&claimed.namespace, &claimed.name]
+            .into_iter()
+            .all(|name| is_name(name))
+        {
+            return Err(Status::invalid_argument(
+                "the request does not name a pod. Check that the CSIDriver csi.larder.dev has podInfoOnMount: true.",
+            ));
+        }
+        let pods = Api::<Pod>::namespaced(self.client.clone(), &claimed.namespace);
+        let pod = pods.get_opt(&claimed.name).await.map_err(Error::from)?;
+        let pod = check_pod(pod, node, claimed, dataset).map_err(Status::permission_denied)?;
+        let key = (node.clone(), claimed.namespace.clone(), dataset.to_owned());
+        self.mounts.put(key, (), Instant::now());
+        Ok(pod)
+    }
+
+    /// Whether one of `pods`, or one that was checked lately, gives `node` a right to `dataset`.
+    pub async fn may_read(
+        &self,
+        node: &Node,
+        dataset: &wire::Dataset,
+        pods: &[wire::Pod],
+    ) -> Result<bool, Status> {
+        let key = (
+            node.clone(),
+            dataset.namespace.clone(),
+            dataset.name.clone(),
+        );
+        if self.mounts.get(&key, Instant::now()).is_some() {
+            return Ok(true);
+        }
+        let neighbours = pods.iter().filter(|pod| pod.namespace == dataset.namespace);
+        for pod in neighbours.take(MAX_PODS_TRIED) {
+            match self.pod(node, pod, &dataset.name).await {
+                Ok(_) => return Ok(true),
+                Err(status) if status.code() == tonic::Code::Unavailable => return Err(status),
+                Err(_) => {}
+            }
+        }
+        Ok(false)
+    }
+}
+
+/// Names go into the paths of API calls, so nothing else may pass for one.
+pub fn is_name(text: &str) -> bool {
+    let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    text.len() <= 253
+        && text.starts_with(plain)
+        && text.chars().all(|c| plain(c) || c == '-' || c == '.')
+}
+
+fn refused(why: &str) -> Status {
+    Status::unauthenticated(format!(
+        "the operator refused the daemon's token: {why}. Install both with one Helm release, on \
+         Kubernetes 1.30 or later."
+    ))
+}
+
+fn reviewed_node(review: TokenReviewStatus, account: &str) -> Result<Node, &'static str> {
+    let for_us = review
+        .audiences
+        .iter()
+        .flatten()
+        .any(|audience| audience == AUDIENCE);
+    if review.authenticated != Some(true) || !for_us {
+        return Err("it is not valid for the audience larder.dev");
+    }
+    let user = review.user.unwrap_or_default();
+    if user.username.as_deref() != Some(account) {
+        return Err("it is of another ServiceAccount");
+    }
+    let names = user.extra.and_then(|mut extra| extra.remove(NODE_NAME));
+    let name = names.into_iter().flatten().find(|name| !name.is_empty());
+    name.map(Node).ok_or("it names no node")
+}
+
+fn check_pod(
+    pod: Option<Pod>,
+    node: &Node,
+    claimed: &wire::Pod,
+    dataset: &str,
+) -> Result<Pod, String> {
+    let wire::Pod {
+        namespace,
+        name,
+        uid,
+    } = claimed;
+    let here = |pod: &Pod| {
+        let bound_to = pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref());
+        pod.metadata.uid.as_ref() == Some(uid) && bound_to == Some(node.name())
+    };
+    let Some(pod) = pod.filter(here) else {
+        let node = node.name();
+        return Err(format!(
+            "the API server has no pod {namespace}/{name} with the uid {uid} on the node {node}. \
+             If it was deleted there is nothing to mend; a static pod cannot mount a Dataset."
+        ));
+    };
+    let mut volumes = pod
+        .spec
+        .iter()
+        .flat_map(|spec| spec.volumes.iter().flatten());
+    if !volumes.any(|volume| dataset_of(volume) == Some(dataset)) {
+        return Err(format!(
+            "the pod {namespace}/{name} has no volume of a Dataset {dataset:?} of its own \
+             namespace. Mount the claim that has the Dataset's name, or an inline volume."
+        ));
+    }
+    Ok(pod)
+}
+
+fn dataset_of(volume: &Volume) -> Option<&str> {
+    if let Some(claim) = &volume.persistent_volume_claim {
+        return Some(&claim.claim_name);
+    }
+    let inline = volume.csi.as_ref().filter(|csi| csi.driver == CSI_DRIVER)?;
+    inline
+        .volume_attributes
+        .as_ref()?
+        .get("dataset")
+        .map(String::as_str)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixtures::object;
+
+    #[test]
+    fn only_a_daemons_own_token_names_a_node() {
+        for (authenticated, audience, user, node, accepted) in [
+            (true, AUDIENCE, "daemon", "n1", true),
+            (false, AUDIENCE, "daemon", "n1", false),
+            (true, "api", "daemon", "n1", false),
+            (true, AUDIENCE, "someone", "n1", false),
+            (true, AUDIENCE, "daemon", "", false),
+        ] {
+            let review = object(json!({
+                "authenticated": authenticated,
+                "audiences": [audience],
+                "user": {"username": user, "extra": {NODE_NAME: [node]}},
+            }));
+            assert_eq!(
+                reviewed_node(review, "daemon").ok(),
+                accepted.then(|| Node("n1".into()))
+            );
+        }
+    }
+
+    #[test]
+    fn a_node_gets_only_the_datasets_that_its_own_pods_mount() {
+        let pod: Pod = object(json!({
+            "metadata": {"uid": "u1"},
+            "spec": {"nodeName": "n1", "containers": [], "volumes": [
+                {"name": "a", "persistentVolumeClaim": {"claimName": "claimed"}},
+                {"name": "b", "csi": {"driver": CSI_DRIVER, "volumeAttributes": {"dataset": "inline"}}},
+                {"name": "c", "csi": {"driver": "other", "volumeAttributes": {"dataset": "foreign"}}},
+            ]},
+        }));
+        for (node, uid, dataset, allowed) in [
+            ("n1", "u1", "claimed", true),
+            ("n1", "u1", "inline", true),
+            ("n1", "u1", "foreign", false),
+            ("n1", "u1", "unused", false),
+            ("n2", "u1", "claimed", false),
+            ("n1", "u0", "claimed", false),
+        ] {
+            let claimed = wire::Pod {
+                uid: uid.into(),
+                ..wire::Pod::default()
+            };
+            let checked = check_pod(Some(pod.clone()), &Node(node.into()), &claimed, dataset);
+            assert_eq!(checked.is_ok(), allowed, "{node} {uid} {dataset}");
+        }
+    }
+
+    #[test]
+    fn a_path_is_not_a_name() {
+        assert!(is_name("imagenet-1k.v2"));
+        for text in ["", "..", "other/images", "images?watch=1", "Images"] {
+            assert!(!is_name(text), "{text}");
+        }
+    }
+}
