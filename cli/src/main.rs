@@ -1,1 +1,105 @@
-fn main() {}
+//! The one binary: each part of Larder is a subcommand.
+
+mod metrics;
+mod mount;
+mod operator;
+
+use std::io::IsTerminal;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::{Parser, Subcommand};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::level_filters::LevelFilter;
+
+/// It reuses download buffers, where the system allocator would map and fault in each one afresh.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// A thread that is stuck on a dead disk or mount must not keep the process alive.
+const SHUTDOWN_LIMIT: Duration = Duration::from_secs(1);
+
+#[derive(Parser)]
+#[command(name = "larder", version, about)]
+struct Cli {
+    /// How much to log: off, error, warn, info, debug or trace
+    #[arg(
+        long,
+        global = true,
+        env = "LARDER_LOG",
+        value_name = "LEVEL",
+        default_value = "info"
+    )]
+    log_level: LevelFilter,
+
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Mount a snapshot of a bucket, without Kubernetes. SIGTERM or Ctrl-C unmounts
+    Mount(mount::Args),
+    /// Run the controller of Datasets. The Helm chart starts it
+    Operator(operator::Args),
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    log_to_stderr(cli.log_level);
+    match run(cli.command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("larder: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command) -> anyhow::Result<()> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let result = runtime.block_on(async {
+        match command {
+            Command::Mount(args) => mount::run(args).await,
+            Command::Operator(args) => operator::run(args).await,
+        }
+    });
+    runtime.shutdown_timeout(SHUTDOWN_LIMIT);
+    result
+}
+
+/// Libraries stay at `warn`: their debug output can hold credentials.
+fn log_to_stderr(level: LevelFilter) {
+    use tracing_subscriber::prelude::*;
+    let filter = tracing_subscriber::filter::Targets::new()
+        .with_default(level.min(LevelFilter::WARN))
+        .with_target("larder", level);
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(std::io::stderr)
+        .with_target(!std::io::stderr().is_terminal());
+    tracing_subscriber::registry()
+        .with(lines)
+        .with(filter)
+        .init();
+}
+
+/// Listens for SIGTERM and SIGINT from this call on, and completes at the first.
+fn terminated() -> impl Future<Output = ()> {
+    let on = |kind| {
+        let listener = signal(kind);
+        async {
+            match listener {
+                Ok(mut listener) => drop(listener.recv().await),
+                // The signal keeps its default action, which ends the process too.
+                Err(_) => std::future::pending().await,
+            }
+        }
+    };
+    let (terminate, interrupt) = (on(SignalKind::terminate()), on(SignalKind::interrupt()));
+    async {
+        tokio::select! {
+            () = terminate => {}
+            () = interrupt => {}
+        }
+    }
+}

@@ -1,1 +1,15 @@
 //! The node daemon: FUSE, the read path and the local tiers.
+
+mod error;
+mod fs;
+pub mod fuse;
+mod mapped;
+mod metrics;
+mod node;
+mod read;
+mod tier;
+
+pub use error::Error;
+pub use mapped::map_index;
+pub use node::{Mount, MountSpec, Node, NodeConfig};
+pub use read::Problem;

@@ -1,0 +1,193 @@
+//! `larder mount`: the node daemon for one source, without Kubernetes.
+
+use std::io::{self, Write};
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use anyhow::{anyhow, bail};
+use larder_core::index::Index;
+use larder_core::{ByteSize, PathFilter};
+use larder_node_cache::{Error, Mount, MountSpec, Node, NodeConfig, fuse, map_index};
+use larder_origin::{Credentials, Source, SourceSpec, SourceUrl};
+use prometheus_client::registry::Registry;
+
+/// How many mounts of one user can run at once without `--cache-dir`.
+const DEFAULT_CACHE_DIRS: u32 = 64;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// s3://bucket/prefix, gs://bucket/prefix, az://container/prefix or file:///path
+    // Parsed later: clap would echo a wrong one, and it may hold a password.
+    url: String,
+
+    /// An empty folder. It is made if it is missing
+    dir: PathBuf,
+
+    /// The store's address, if it is not the cloud's own
+    #[arg(long, value_name = "URL")]
+    endpoint: Option<String>,
+
+    /// The bucket's region [default: found by asking]
+    #[arg(long, value_name = "R")]
+    source_region: Option<String>,
+
+    /// Send no credentials. Otherwise they come from the environment, as for the cloud's own tools
+    #[arg(long)]
+    anonymous: bool,
+
+    /// Show only what matches, such as 'train/**' or '*.jpg'. May be repeated
+    #[arg(long, value_name = "GLOB")]
+    include: Vec<String>,
+
+    /// Hide what matches. May be repeated
+    #[arg(long, value_name = "GLOB")]
+    exclude: Vec<String>,
+
+    /// The folder of the disk tier [default: the first under ~/.cache/larder that is not in use]
+    #[arg(long, value_name = "DIR")]
+    cache_dir: Option<PathBuf>,
+
+    /// The memory tier's budget. It takes what the disk tier has no room for
+    #[arg(
+        long,
+        value_name = "SIZE",
+        default_value = "256Mi",
+        allow_hyphen_values = true
+    )]
+    memory_size: ByteSize,
+
+    /// The disk tier's budget, such as 512Mi, 2Gi or 10GB [default: half of the disk's room]
+    #[arg(long, value_name = "SIZE", allow_hyphen_values = true)]
+    disk_size: Option<ByteSize>,
+
+    /// Serve Prometheus metrics at this address, such as 127.0.0.1:9100
+    #[arg(long, value_name = "ADDR")]
+    metrics: Option<SocketAddr>,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let mut terminated = std::pin::pin!(crate::terminated());
+    let (node, mount) = tokio::select! {
+        started = start(&args) => started?,
+        () = &mut terminated => return Ok(()),
+    };
+    tokio::select! {
+        () = terminated => mount.unmount().await?,
+        () = mount.ended() => tracing::info!("{:?} was unmounted", args.dir),
+    }
+    node.settle().await;
+    Ok(())
+}
+
+async fn start(args: &Args) -> anyhow::Result<(Node, Mount)> {
+    let url: SourceUrl = args.url.parse()?;
+    let name = url.to_string();
+    let filter = PathFilter::new(&args.include, &args.exclude)?;
+    let spec = SourceSpec {
+        url,
+        endpoint: args.endpoint.clone(),
+        region: args.source_region.clone(),
+        anonymous: args.anonymous,
+    };
+    let source = Source::connect(spec, Credentials::Ambient).await?;
+    // Local mistakes first: a listing can take minutes.
+    check_mount_point(&args.dir)?;
+    let (node, cache_dir, registry) = open_node(args).await?;
+    if let Some(address) = args.metrics {
+        crate::metrics::serve(address, registry).await?;
+    }
+
+    let index = keep_off_the_heap(source.snapshot(filter).await?, &cache_dir)?;
+    let spec = MountSpec {
+        namespace: String::new(),
+        name: name.clone(),
+        source,
+        index: index.clone(),
+        problems: None,
+    };
+    // Again, since the cache folder may have been made inside it.
+    check_mount_point(&args.dir)?;
+    std::fs::create_dir_all(&args.dir).map_err(|error| unusable(&args.dir, &error))?;
+    let mount = node.mount(spec, &args.dir.canonicalize()?).await?;
+    announce(&name, &index, &args.dir);
+    Ok((node, mount))
+}
+
+fn check_mount_point(dir: &Path) -> anyhow::Result<()> {
+    fuse::clear_dead_mount(dir).map_err(|error| unusable(dir, &error))?;
+    match dir.read_dir().map(|mut entries| entries.next()) {
+        Ok(None) => Ok(()),
+        Ok(Some(_)) => {
+            bail!("{dir:?} is not empty, or is mounted already. Choose an empty folder.")
+        }
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        Err(error) => Err(unusable(dir, &error)),
+    }
+}
+
+fn unusable(dir: &Path, error: &io::Error) -> anyhow::Error {
+    anyhow!("cannot mount on {dir:?}: {error}. Choose an empty folder that you own.")
+}
+
+async fn open_node(args: &Args) -> anyhow::Result<(Node, PathBuf, Registry)> {
+    let candidates = match &args.cache_dir {
+        Some(dir) => vec![dir.clone()],
+        None => default_cache_dirs()?,
+    };
+    let mut candidates = candidates.into_iter().peekable();
+    while let Some(cache_dir) = candidates.next() {
+        let config = NodeConfig {
+            cache_dir: cache_dir.clone(),
+            disk_size: args.disk_size,
+            memory_size: args.memory_size,
+        };
+        let mut registry = Registry::default();
+        match Node::open(config, &mut registry).await {
+            Err(Error::CacheDirInUse(_)) if candidates.peek().is_some() => {}
+            opened => return Ok((opened?, cache_dir, registry)),
+        }
+    }
+    bail!("there is no cache folder. Name one with --cache-dir.")
+}
+
+fn default_cache_dirs() -> anyhow::Result<Vec<PathBuf>> {
+    let from_xdg = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
+    let base = (from_xdg.filter(|dir| dir.is_absolute()))
+        .or_else(|| Some(std::env::home_dir()?.join(".cache")))
+        .ok_or_else(|| {
+            anyhow!("there is no home folder to cache in. Name one with --cache-dir.")
+        })?;
+    let numbered = |number| base.join(format!("larder/{number}"));
+    Ok((0..DEFAULT_CACHE_DIRS).map(numbered).collect())
+}
+
+/// Moves the index to a nameless file, if the disk has room for it.
+fn keep_off_the_heap(bytes: Vec<u8>, cache_dir: &Path) -> Result<Index, Error> {
+    let file = tempfile::tempfile_in(cache_dir);
+    match file.and_then(|mut file| file.write_all(&bytes).map(|()| file)) {
+        Ok(file) => {
+            drop(bytes);
+            map_index(&file)
+        }
+        Err(_) => Ok(Index::open(bytes.into())?),
+    }
+}
+
+fn announce(url: &str, index: &Index, dir: &Path) {
+    let summary = index.summary();
+    let (id, files, size) = (index.id(), summary.files, ByteSize::new(summary.bytes));
+    tracing::info!("mounted {url} on {dir:?}: snapshot {id}, {files} files, {size}");
+    if summary.skipped.count > 0 {
+        let examples: Vec<_> = summary
+            .skipped
+            .examples
+            .iter()
+            .map(|key| key.to_string())
+            .collect();
+        tracing::warn!(
+            "{} keys cannot be paths and are left out. Rename them to read them. Among them: {}",
+            summary.skipped.count,
+            examples.join("; ")
+        );
+    }
+}

@@ -1,0 +1,112 @@
+//! A snapshot as a read-only file system: what each FUSE request is answered with.
+//!
+//! Node ids and folder offsets come from the index, so they mean the same to any process. Which
+//! files are open, and how, is the only state, and a snapshot of small files has none at all.
+
+mod names;
+mod opens;
+
+use std::sync::Arc;
+
+use larder_core::index::Summary;
+use rustix::io::Errno;
+
+use self::names::{Names, entry_id};
+use self::opens::Opens;
+use crate::fuse::abi::{OpenOut, ReadIn, init, opcode, open};
+use crate::fuse::{Connection, Handler, Reply, Request};
+use crate::read::Snapshot;
+
+/// Below this mean size, the round trips of `open` and `close` cost more than passthrough saves.
+const PASSTHROUGH_MEAN_SIZE: u64 = 256 << 10;
+
+/// The kernel skips `open` for a whole connection or not at all, and passthrough needs `open`.
+pub fn wants_passthrough(summary: &Summary) -> bool {
+    summary.bytes / summary.files.max(1) >= PASSTHROUGH_MEAN_SIZE
+}
+
+pub struct FileSystem {
+    snapshot: Arc<Snapshot>,
+    names: Names,
+    /// `None` if no file is ever passed through.
+    opens: Option<Arc<Opens>>,
+    connection: Connection,
+}
+
+impl FileSystem {
+    pub fn new(snapshot: Arc<Snapshot>, connection: Connection) -> Self {
+        Self {
+            names: Names::new(snapshot.index().clone()),
+            opens: (connection.features().passthrough())
+                .then(|| Opens::new(snapshot.clone(), connection.clone())),
+            snapshot,
+            connection,
+        }
+    }
+
+    /// `ENOSYS` makes the kernel open files by itself from now on, if it knows how to.
+    fn open_cached(&self, kernel_can: u64, flags: u32, reply: Reply) {
+        if self.connection.features().has(kernel_can) {
+            return reply.fail(Errno::NOSYS);
+        }
+        reply.send(&OpenOut {
+            flags,
+            ..OpenOut::default()
+        });
+    }
+
+    fn read(&self, request: &Request<'_>, reply: Reply) {
+        let entry = entry_id(request.header.node).and_then(|id| self.snapshot.index().entry(id));
+        let object = entry.and_then(|entry| self.snapshot.object(entry));
+        let (Some(object), Ok(read)) = (object, request.argument::<ReadIn>()) else {
+            return reply.fail(Errno::INVAL);
+        };
+        let range = read.offset..read.offset.saturating_add(read.size.into());
+        self.snapshot.read(object, range, |result| match result {
+            Some(parts) => drop(reply.send_parts(&parts)),
+            // Whatever the source said, the file is still in the snapshot: never ENOENT.
+            None => reply.fail(Errno::IO),
+        });
+    }
+}
+
+impl Drop for FileSystem {
+    fn drop(&mut self) {
+        self.snapshot.stop_hydrating();
+    }
+}
+
+impl Handler for FileSystem {
+    fn handle(&self, request: &Request<'_>, reply: Reply) {
+        let node = request.header.node;
+        match (request.header.opcode, &self.opens) {
+            (opcode::LOOKUP, _) => reply.answer(self.names.lookup(node, request.body)),
+            (opcode::GETATTR, _) => reply.answer(self.names.attributes(node)),
+            (opcode::STATFS, _) => reply.answer(Ok(self.names.usage())),
+            (opcode::READDIRPLUS, _) => {
+                match request.argument().and_then(|at| self.names.list(node, &at)) {
+                    Ok(listing) => drop(reply.send(listing.as_slice())),
+                    Err(errno) => reply.fail(errno),
+                }
+            }
+            (opcode::READ, _) => self.read(request, reply),
+            (opcode::OPEN, Some(opens)) => opens.open(node, reply),
+            (opcode::OPEN, None) => {
+                self.open_cached(init::NO_OPEN_SUPPORT, open::KEEP_CACHE, reply)
+            }
+            (opcode::OPENDIR, _) => {
+                let flags = open::KEEP_CACHE | open::CACHE_DIR;
+                self.open_cached(init::NO_OPENDIR_SUPPORT, flags, reply);
+            }
+            (opcode::RELEASE, Some(opens)) => {
+                opens.release(node);
+                reply.answer(Ok(()));
+            }
+            (opcode::RELEASE | opcode::RELEASEDIR | opcode::DESTROY, _) => reply.answer(Ok(())),
+            (opcode::IOCTL, _) => reply.fail(Errno::NOTTY),
+            // The kernel then stops asking, and handles locks, `flush`, `lseek` and the like itself.
+            // It refuses writes before they get here, because the mount is read-only.
+            _ => reply.fail(Errno::NOSYS),
+        }
+    }
+}

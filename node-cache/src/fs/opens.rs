@@ -1,0 +1,118 @@
+//! Chooses, at each `open`, between the page cache and passthrough to a whole cache file.
+//!
+//! The kernel fails an open that disagrees with another open of the same inode, so a file changes
+//! mode only while nobody has it open. A second node id for the passthrough side would lift that,
+//! but replacing a name's inode detaches every `subPath` mount of it, and splits its locks.
+
+use std::collections::HashMap;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rustix::io::Errno;
+
+use super::names::entry_id;
+use crate::fuse::abi::{OpenOut, open};
+use crate::fuse::{BackingId, Connection, Reply};
+use crate::read::Snapshot;
+use crate::tier::{Whole, WholeFile};
+
+/// How long an `open` waits for a whole file's checksums. After that it reads through the daemon.
+const CHECK_PATIENCE: Duration = Duration::from_millis(500);
+
+struct OpenFile {
+    count: u64,
+    /// Holding the file keeps it from eviction, which would free no space while it is open.
+    backing: Option<(BackingId, WholeFile)>,
+}
+
+pub struct Opens {
+    snapshot: Arc<Snapshot>,
+    connection: Connection,
+    files: Mutex<HashMap<u64, OpenFile>>,
+    is_refused: AtomicBool,
+}
+
+impl Opens {
+    pub fn new(snapshot: Arc<Snapshot>, connection: Connection) -> Arc<Self> {
+        Arc::new(Self {
+            snapshot,
+            connection,
+            files: Mutex::default(),
+            is_refused: AtomicBool::new(false),
+        })
+    }
+
+    pub fn open(self: &Arc<Self>, node: u64, reply: Reply) {
+        let is_decided = self.is_refused.load(Relaxed) || self.files.lock().contains_key(&node);
+        let entry = entry_id(node).filter(|_| !is_decided);
+        let entry = entry.and_then(|id| self.snapshot.index().entry(id));
+        let object = entry.and_then(|entry| self.snapshot.object(entry));
+        match object.and_then(|object| self.snapshot.whole(&object)) {
+            None => self.finish(node, None, reply),
+            Some(Whole::Checked(file)) => self.finish(node, Some(file), reply),
+            Some(Whole::Unchecked(check)) => {
+                let (opens, runtime) = (self.clone(), self.snapshot.runtime());
+                let checking = runtime.spawn(check.run());
+                runtime.spawn(async move {
+                    let file = tokio::time::timeout(CHECK_PATIENCE, checking).await;
+                    opens.finish(node, file.ok().and_then(Result::ok).flatten(), reply);
+                });
+            }
+        }
+    }
+
+    pub fn release(&self, node: u64) {
+        let mut files = self.files.lock();
+        let Some(file) = files.get_mut(&node) else {
+            return;
+        };
+        file.count -= 1;
+        if file.count > 0 {
+            return;
+        }
+        let backing = files.remove(&node).and_then(|file| file.backing);
+        drop(files);
+        if let Some((id, _file)) = backing
+            && let Err(errno) = self.connection.close_backing(id)
+        {
+            tracing::debug!(%errno, "cannot close a passthrough file");
+        }
+    }
+
+    fn finish(&self, node: u64, whole: Option<WholeFile>, reply: Reply) {
+        let mut files = self.files.lock();
+        let file = files.entry(node).or_insert_with(|| OpenFile {
+            count: 0,
+            backing: whole.and_then(|file| self.register(file)),
+        });
+        file.count += 1;
+        let backing = file.backing.as_ref().map(|&(id, _)| id);
+        drop(files);
+        self.snapshot.metrics().opened(backing.is_some());
+        let mode = backing.map_or(open::KEEP_CACHE, |_| open::PASSTHROUGH);
+        let answer = OpenOut {
+            handle: 0,
+            flags: mode | open::NO_FLUSH,
+            backing_id: backing.map_or(0, |id| id.0),
+        };
+        if !reply.send(&answer) {
+            self.release(node);
+        }
+    }
+
+    fn register(&self, file: WholeFile) -> Option<(BackingId, WholeFile)> {
+        match self.connection.open_backing(file.as_fd()) {
+            Ok(id) => return Some((id, file)),
+            Err(errno @ (Errno::PERM | Errno::LOOP | Errno::OPNOTSUPP)) => {
+                if !self.is_refused.swap(true, Relaxed) {
+                    tracing::warn!(%errno, "the kernel refuses passthrough, so warm reads are slower");
+                }
+            }
+            Err(errno) => tracing::debug!(%errno, "cannot pass a file through"),
+        }
+        None
+    }
+}

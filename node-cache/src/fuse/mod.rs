@@ -1,0 +1,19 @@
+//! A small FUSE protocol layer: mounting, the handshake, and threads that answer requests.
+//!
+//! It is our own because no crate has all three of passthrough, ioctl replies, and resuming a
+//! connection that another process set up. A read-only file system needs a dozen messages.
+
+pub(crate) mod abi;
+mod backing;
+mod connection;
+mod mounting;
+mod server;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use backing::BackingId;
+pub use connection::{Connection, Features};
+pub(crate) use connection::{Reply, Request};
+pub(crate) use mounting::mount;
+pub use mounting::{clear_dead_mount, unmount};
+pub(crate) use server::{Handler, serve};

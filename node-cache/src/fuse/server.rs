@@ -1,0 +1,88 @@
+//! The threads that take requests from one connection.
+
+use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use tokio::sync::watch;
+
+use super::abi::opcode;
+use super::connection::REQUEST_BUFFER;
+use super::{Connection, Reply, Request};
+
+/// A thread blocks while it reads the cache disk, so this is the mount's queue depth there.
+const MAX_THREADS: usize = 32;
+
+pub trait Handler: Send + Sync + 'static {
+    fn handle(&self, request: &Request<'_>, reply: Reply);
+}
+
+struct Server<H> {
+    connection: Connection,
+    handler: H,
+    threads: AtomicUsize,
+    idle: AtomicUsize,
+    _running: watch::Sender<()>,
+}
+
+/// Serves until the last mount of the connection is gone, which closes the returned channel.
+pub fn serve(connection: Connection, handler: impl Handler) -> io::Result<watch::Receiver<()>> {
+    let (running, ended) = watch::channel(());
+    let server = Arc::new(Server {
+        connection,
+        handler,
+        threads: AtomicUsize::new(0),
+        idle: AtomicUsize::new(0),
+        _running: running,
+    });
+    server.add_thread()?;
+    Ok(ended)
+}
+
+impl<H: Handler> Server<H> {
+    /// Threads are added as all get busy, so that a node's many quiet mounts stay cheap.
+    fn add_thread(self: &Arc<Self>) -> io::Result<()> {
+        let has_room = |threads| (threads < MAX_THREADS).then_some(threads + 1);
+        if self
+            .threads
+            .fetch_update(Relaxed, Relaxed, has_room)
+            .is_err()
+        {
+            return Ok(());
+        }
+        self.idle.fetch_add(1, Relaxed);
+        let server = self.clone();
+        let thread = std::thread::Builder::new().name("fuse".into());
+        thread
+            .spawn(move || server.run())
+            .map(drop)
+            .inspect_err(|_| {
+                self.idle.fetch_sub(1, Relaxed);
+            })
+    }
+
+    fn run(self: Arc<Self>) {
+        let mut buffer = vec![0; REQUEST_BUFFER];
+        loop {
+            let request = match self.connection.receive(&mut buffer) {
+                Ok(Some(request)) => request,
+                Ok(None) => return,
+                Err(error) => return tracing::error!(%error, "cannot read from /dev/fuse"),
+            };
+            // These take no reply, and there is nothing to forget: node ids come from the index.
+            if matches!(request.header.opcode, opcode::FORGET | opcode::BATCH_FORGET) {
+                continue;
+            }
+            if self.idle.fetch_sub(1, Relaxed) == 1
+                && let Err(error) = self.add_thread()
+            {
+                tracing::warn!(%error, "cannot start another FUSE thread");
+            }
+            let reply = self.connection.reply_to(&request);
+            // A bug fails one request, not the mount.
+            let _ = catch_unwind(AssertUnwindSafe(|| self.handler.handle(&request, reply)));
+            self.idle.fetch_add(1, Relaxed);
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! The daemon's Prometheus metrics. Their names are public: see docs/metrics.md.
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::{Metric, Registry};
+
+use crate::read::Purpose;
+
+type Label = [(&'static str, &'static str); 1];
+
+pub struct TierMetrics {
+    pub name: &'static str,
+    served: Served,
+    pub used: Gauge,
+    pub capacity: Gauge,
+    pub written: Counter,
+    pub evicted: Counter,
+    pub refused: Counter,
+    pub checksum_failures: Counter,
+    pub errors: Counter,
+}
+
+impl TierMetrics {
+    pub fn served(&self, bytes: u64) {
+        self.served.add(bytes);
+    }
+}
+
+struct Served {
+    reads: Counter,
+    bytes: Counter,
+}
+
+impl Served {
+    fn add(&self, bytes: u64) {
+        self.reads.inc();
+        self.bytes.inc_by(bytes);
+    }
+}
+
+pub struct SourceMetrics {
+    pub requests: Counter,
+    pub bytes: Counter,
+    pub errors: Counter,
+    pub buffered: Gauge,
+}
+
+pub struct Metrics {
+    from_source: Served,
+    by_purpose: [SourceMetrics; 3],
+    passthrough_opens: Counter,
+    cached_opens: Counter,
+    pub read_wait: Histogram,
+    pub read_errors: Counter,
+    pub mounts: Gauge,
+}
+
+/// Registers a metric with one label, and returns a function from that label's value to its series.
+fn labelled<M>(
+    registry: &mut Registry,
+    name: &str,
+    label: &'static str,
+    help: &str,
+) -> impl Fn(&'static str) -> M + use<M>
+where
+    M: Default + Clone,
+    Family<Label, M>: Metric,
+{
+    let family = Family::<Label, M>::default();
+    registry.register(name, help, family.clone());
+    move |value| family.get_or_create(&[(label, value)]).clone()
+}
+
+fn plain<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
+    registry.register(name, help, metric.clone());
+    metric
+}
+
+impl Metrics {
+    /// Also gives the metrics of the disk tier and of the memory tier.
+    #[rustfmt::skip]
+    pub fn register(r: &mut Registry) -> (Self, [TierMetrics; 2]) {
+        let reads = labelled(r, "larder_reads", "tier", "Reads that reached the daemon, by where their bytes were");
+        let read_bytes = labelled(r, "larder_read_bytes", "tier", "Bytes of those reads");
+        let used = labelled(r, "larder_tier_used_bytes", "tier", "Room taken");
+        let capacity = labelled(r, "larder_tier_capacity_bytes", "tier", "The budget");
+        let written = labelled(r, "larder_tier_written_bytes", "tier", "Bytes stored");
+        let evicted = labelled(r, "larder_tier_evicted_bytes", "tier", "Bytes deleted to make room");
+        let refused = labelled(r, "larder_tier_refused_bytes", "tier", "Fetched bytes that were not kept");
+        let checksums = labelled(r, "larder_tier_checksum_failures", "tier", "Damaged chunks found");
+        let errors = labelled(r, "larder_tier_errors", "tier", "Failed operations on cache files");
+        let requests = labelled(r, "larder_source_requests", "reason", "Ranges asked of the source, less retries");
+        let bytes = labelled(r, "larder_source_bytes", "reason", "Bytes downloaded");
+        let failures = labelled(r, "larder_source_errors", "reason", "Ranges that failed after their retries");
+        let buffered = labelled(r, "larder_buffer_bytes", "reason", "Memory that downloads hold");
+        let opens = labelled(r, "larder_opens", "mode", "Opens that reached the daemon");
+        let waits = Histogram::new(exponential_buckets(0.001, 2.0, 16));
+
+        let served = |tier| Served { reads: reads(tier), bytes: read_bytes(tier) };
+        let tiers = ["disk", "memory"].map(|name| TierMetrics {
+            name,
+            served: served(name),
+            used: used(name),
+            capacity: capacity(name),
+            written: written(name),
+            evicted: evicted(name),
+            refused: refused(name),
+            checksum_failures: checksums(name),
+            errors: errors(name),
+        });
+        let metrics = Self {
+            from_source: served("source"),
+            by_purpose: Purpose::ALL.map(Purpose::name).map(|reason| SourceMetrics {
+                requests: requests(reason),
+                bytes: bytes(reason),
+                errors: failures(reason),
+                buffered: buffered(reason),
+            }),
+            passthrough_opens: opens("passthrough"),
+            cached_opens: opens("cached"),
+            read_wait: plain(r, "larder_read_wait_seconds", "How long reads waited for the source", waits),
+            read_errors: plain(r, "larder_read_errors", "Reads that failed", Counter::default()),
+            mounts: plain(r, "larder_mounts", "Mounted snapshots", Gauge::default()),
+        };
+        (metrics, tiers)
+    }
+
+    pub fn source(&self, purpose: Purpose) -> &SourceMetrics {
+        &self.by_purpose[purpose as usize]
+    }
+
+    pub fn served_from_source(&self, bytes: u64) {
+        self.from_source.add(bytes);
+    }
+
+    pub fn opened(&self, is_passthrough: bool) {
+        match is_passthrough {
+            true => self.passthrough_opens.inc(),
+            false => self.cached_opens.inc(),
+        };
+    }
+}

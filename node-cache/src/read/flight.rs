@@ -1,0 +1,192 @@
+//! One request to the source: its bytes as they arrive, shared by all who wait for any of them.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use larder_core::ObjectId;
+use larder_core::chunk::{self, CHUNK};
+use larder_origin::Error;
+use parking_lot::Mutex;
+use prometheus_client::metrics::gauge::Gauge;
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
+
+use crate::metrics::Metrics;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Demand,
+    Readahead,
+    Hydration,
+}
+
+impl Purpose {
+    pub const ALL: [Self; 3] = [Self::Demand, Self::Readahead, Self::Hydration];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Demand => "demand",
+            Self::Readahead => "readahead",
+            Self::Hydration => "hydration",
+        }
+    }
+
+    /// The memory that a node's flights of this purpose may hold.
+    pub const fn budget(self) -> u64 {
+        match self {
+            Self::Demand => 32 << 20,
+            Self::Readahead => 160 << 20,
+            Self::Hydration => 96 << 20,
+        }
+    }
+
+    /// What a flight counts as. The floor turns the budget into a limit on requests too.
+    pub fn charge(self, bytes: u64) -> u64 {
+        let max_requests = match self {
+            Self::Demand => 512,
+            Self::Readahead => 320,
+            Self::Hydration => 128,
+        };
+        bytes.clamp(self.budget() / max_requests, self.budget())
+    }
+}
+
+pub struct Pool {
+    purpose: Purpose,
+    room: Arc<Semaphore>,
+    held: Gauge,
+}
+
+/// The right to a buffer and a request.
+pub struct Lease {
+    _permit: OwnedSemaphorePermit,
+    bytes: i64,
+    held: Gauge,
+}
+
+impl Pool {
+    pub fn new(purpose: Purpose, metrics: &Metrics) -> Self {
+        Self {
+            purpose,
+            room: Arc::new(Semaphore::new(purpose.budget() as usize)),
+            held: metrics.source(purpose).buffered.clone(),
+        }
+    }
+
+    /// The bytes that flights hold now.
+    pub fn held(&self) -> u64 {
+        self.held.get().unsigned_abs()
+    }
+
+    pub fn try_lease(&self, bytes: u64) -> Option<Lease> {
+        let charge = self.purpose.charge(bytes) as u32;
+        let permit = self.room.clone().try_acquire_many_owned(charge).ok()?;
+        Some(self.grant(permit, bytes))
+    }
+
+    pub async fn lease(&self, bytes: u64) -> Option<Lease> {
+        let charge = self.purpose.charge(bytes) as u32;
+        let permit = self.room.clone().acquire_many_owned(charge).await.ok()?;
+        Some(self.grant(permit, bytes))
+    }
+
+    fn grant(&self, permit: OwnedSemaphorePermit, bytes: u64) -> Lease {
+        self.held.inc_by(bytes as i64);
+        Lease {
+            _permit: permit,
+            bytes: bytes as i64,
+            held: self.held.clone(),
+        }
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.held.dec_by(self.bytes);
+    }
+}
+
+/// Why a read has no bytes.
+#[derive(Clone, Debug)]
+pub enum Failure {
+    Source(Error),
+    /// The fetch ended early with no error: the daemon is stopping.
+    Abandoned,
+}
+
+#[derive(Default)]
+struct Progress {
+    chunks: Vec<Bytes>,
+    failure: Option<Failure>,
+    lease: Option<Lease>,
+}
+
+pub struct Flight {
+    pub object: ObjectId,
+    /// Whole chunks.
+    pub span: Range<u64>,
+    pub purpose: Purpose,
+    progress: Mutex<Progress>,
+    advanced: Notify,
+}
+
+impl Flight {
+    pub fn new(object: ObjectId, span: Range<u64>, purpose: Purpose) -> Arc<Self> {
+        Arc::new(Self {
+            object,
+            span,
+            purpose,
+            progress: Mutex::default(),
+            advanced: Notify::new(),
+        })
+    }
+
+    pub fn len(&self) -> u64 {
+        self.span.end - self.span.start
+    }
+
+    /// The lease ends when the last reader lets go of the flight.
+    pub fn hold(&self, lease: Option<Lease>) {
+        self.progress.lock().lease = lease;
+    }
+
+    pub fn arrived(&self, chunks: &[Bytes]) {
+        self.progress.lock().chunks.extend_from_slice(chunks);
+        self.advanced.notify_waiters();
+    }
+
+    /// Fails the reads of chunks that have not arrived.
+    pub fn fail(&self, failure: Failure) {
+        self.progress.lock().failure.get_or_insert(failure);
+        self.advanced.notify_waiters();
+    }
+
+    /// `None` while `wanted` is still on its way.
+    pub fn take(&self, wanted: &Range<u64>) -> Option<Result<Vec<Bytes>, Failure>> {
+        let wanted = wanted.start - self.span.start..wanted.end - self.span.start;
+        let numbers = chunk::numbers(&wanted);
+        let progress = self.progress.lock();
+        let Some(chunks) = progress
+            .chunks
+            .get(numbers.start as usize..numbers.end as usize)
+        else {
+            return progress.failure.clone().map(Err);
+        };
+        let trim = |(chunk, number): (&Bytes, u64)| {
+            let within = |at: u64| (at.saturating_sub(number * CHUNK) as usize).min(chunk.len());
+            chunk.slice(within(wanted.start)..within(wanted.end))
+        };
+        Some(Ok(chunks.iter().zip(numbers).map(trim).collect()))
+    }
+
+    /// Waits for `wanted` alone, not for the rest of the flight.
+    pub async fn wait_for(&self, wanted: &Range<u64>) -> Result<Vec<Bytes>, Failure> {
+        loop {
+            let advanced = self.advanced.notified();
+            match self.take(wanted) {
+                Some(result) => return result,
+                None => advanced.await,
+            }
+        }
+    }
+}

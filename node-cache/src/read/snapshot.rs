@@ -1,0 +1,315 @@
+//! Reads the files of one mounted snapshot through the node's cache.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::Bytes;
+use larder_core::chunk::{self, SMALL};
+use larder_core::eviction::Holder;
+use larder_core::index::{Entry, EntryId, Index, Kind};
+use larder_core::readahead::{Access, Readahead};
+use larder_core::{ObjectId, Scope};
+use larder_origin::{ObjectRef, Source};
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::sync::mpsc;
+
+use super::flight::{Failure, Flight, Purpose};
+use super::hydrate::Hydrator;
+use super::{Cache, Object, Whereabouts};
+use crate::MountSpec;
+use crate::metrics::Metrics;
+use crate::tier::{Tier, Whole};
+
+/// Large files whose access pattern is remembered.
+const MAX_PATTERNS: usize = 4096;
+const MAX_REPORTED: usize = 4096;
+const CLAIM_BATCH: usize = 1024;
+/// After this many damaged answers to one read, it goes past the tiers.
+const TIER_ATTEMPTS: u32 = 3;
+
+/// A read that failed.
+#[derive(Clone, Debug)]
+pub struct Problem {
+    pub path: String,
+    pub error: larder_origin::Error,
+}
+
+enum Piece {
+    Ready(Vec<Bytes>),
+    Coming(Arc<Flight>, Range<u64>),
+}
+
+pub struct Snapshot {
+    pub(super) cache: Arc<Cache>,
+    pub(super) holder: Holder,
+    pub(super) source: Source,
+    pub(super) hydrator: Mutex<Hydrator>,
+    pub(super) may_pass_through: bool,
+    index: Index,
+    scope: Scope,
+    patterns: Mutex<HashMap<EntryId, (Readahead, Instant)>>,
+    problems: Option<mpsc::Sender<Problem>>,
+    reported: Mutex<HashSet<EntryId>>,
+}
+
+impl Snapshot {
+    pub fn open(cache: Arc<Cache>, spec: MountSpec, may_pass_through: bool) -> Arc<Self> {
+        let snapshot = Arc::new(Self {
+            holder: cache.new_holder(),
+            scope: Scope::new(&spec.namespace, spec.source.identity()),
+            hydrator: Mutex::new(Hydrator::new(spec.index.clone())),
+            may_pass_through,
+            source: spec.source,
+            index: spec.index,
+            patterns: Mutex::default(),
+            problems: spec.problems,
+            reported: Mutex::default(),
+            cache,
+        });
+        snapshot.metrics().mounts.inc();
+        for tier in &snapshot.cache.tiers {
+            tier.join(snapshot.holder, snapshot.index.summary().bytes);
+        }
+        let claimer = snapshot.clone();
+        snapshot
+            .runtime()
+            .spawn_blocking(move || claimer.claim_cached());
+        snapshot
+    }
+
+    /// Tells the tiers which of the objects they hold are in this snapshot, and so worth keeping.
+    fn claim_cached(&self) {
+        let tiers = &self.cache.tiers;
+        if tiers.iter().any(|tier| !tier.is_empty()) {
+            let entries = self.index.entries(self.index.all());
+            let mut ids = entries.filter_map(|entry| Some(self.object(entry)?.id));
+            while let batch = ids.by_ref().take(CLAIM_BATCH).collect::<Vec<ObjectId>>()
+                && !batch.is_empty()
+            {
+                tiers
+                    .iter()
+                    .for_each(|tier| tier.claim(self.holder, &batch));
+            }
+        }
+        tiers
+            .iter()
+            .for_each(|tier| tier.finish_claims(self.holder));
+    }
+
+    pub fn index(&self) -> &Index {
+        &self.index
+    }
+
+    pub fn metrics(&self) -> &Metrics {
+        &self.cache.metrics
+    }
+
+    pub fn runtime(&self) -> &Handle {
+        &self.cache.runtime
+    }
+
+    /// `None` for a folder.
+    pub fn object(&self, entry: Entry) -> Option<Object> {
+        let path = self.index.path(&entry)?;
+        let Kind::File(file) = entry.kind else {
+            return None;
+        };
+        let (size, version) = (file.size, file.version);
+        Some(Object {
+            entry: entry.id,
+            id: self
+                .scope
+                .object(self.source.prefix(), &path, &version, size),
+            at_source: ObjectRef {
+                path,
+                size,
+                version,
+            },
+        })
+    }
+
+    pub fn whole(&self, object: &Object) -> Option<Whole> {
+        let mut tiers = self.cache.tiers.iter();
+        tiers.find_map(|tier| tier.whole(self.holder, object.id, object.size()))
+    }
+
+    /// Blocks while it reads the tiers, but never for the source: if bytes are still to come, `done`
+    /// is called later, on another thread. It gets `None` if the read failed.
+    pub fn read(
+        self: &Arc<Self>,
+        object: Object,
+        range: Range<u64>,
+        done: impl FnOnce(Option<Vec<Bytes>>) + Send + 'static,
+    ) {
+        let range = range.start..range.end.min(object.size());
+        if range.is_empty() {
+            return done(Some(Vec::new()));
+        }
+        self.foresee(&object, &range);
+        let pieces = self.gather(&object, range);
+        if let Some(parts) = all_ready(&pieces) {
+            return done(Some(parts));
+        }
+        let (snapshot, since) = (self.clone(), Instant::now());
+        self.runtime().spawn(async move {
+            let result = wait_for_all(pieces).await;
+            snapshot
+                .metrics()
+                .read_wait
+                .observe(since.elapsed().as_secs_f64());
+            done(
+                result
+                    .inspect_err(|failure| snapshot.report(&object, failure))
+                    .ok(),
+            );
+        });
+    }
+
+    /// Shows the read to readahead and to hydration.
+    fn foresee(self: &Arc<Self>, object: &Object, range: &Range<u64>) {
+        let flights = self.cache.flights.lock();
+        let is_miss = self
+            .cache
+            .first_gap(&flights, object.id, range.clone())
+            .is_some();
+        let share = flights.readahead_share();
+        drop(flights);
+        let mut access = Access::Jump;
+        if object.size() > SMALL {
+            let (mut patterns, now) = (self.patterns.lock(), Instant::now());
+            if patterns.len() >= MAX_PATTERNS {
+                forget_older_half(&mut patterns);
+            }
+            let new = || (Readahead::new(object.size()), now);
+            let (pattern, last_read) = patterns.entry(object.entry).or_insert_with(new);
+            *last_read = now;
+            access = pattern.observe(range.clone(), share, |part| self.read_ahead(object, &part));
+        }
+        if is_miss && access == Access::Jump {
+            self.note_miss(object.entry);
+        }
+    }
+
+    /// Returns whether there was memory for all of it. Readahead never waits for any.
+    fn read_ahead(self: &Arc<Self>, object: &Object, part: &Range<u64>) -> bool {
+        let (cache, mut span) = (&self.cache, chunk::widen(part, object.size()));
+        let mut flights = cache.flights.lock();
+        while let Some(gap) = cache.first_gap(&flights, object.id, span.clone()) {
+            let try_lease = || cache.readahead.try_lease(gap.end - gap.start);
+            let Some(lease) = try_lease().or_else(|| {
+                flights.make_room(Instant::now());
+                try_lease()
+            }) else {
+                return false;
+            };
+            span.start = gap.end;
+            self.launch(&mut flights, object, gap, Purpose::Readahead, Some(lease));
+        }
+        true
+    }
+
+    fn gather(self: &Arc<Self>, object: &Object, mut range: Range<u64>) -> Vec<Piece> {
+        let (mut pieces, mut failures) = (Vec::new(), 0);
+        while !range.is_empty() {
+            let tiers: &[Arc<Tier>] = match failures {
+                0..TIER_ATTEMPTS => &self.cache.tiers,
+                _ => &[],
+            };
+            let span = match object.size() {
+                size @ ..=SMALL => 0..size,
+                size => chunk::widen(&range, size),
+            };
+            let mut flights = self.cache.flights.lock();
+            let (whereabouts, end) = Cache::locate(&flights, tiers, object.id, &span);
+            let part = range.start..end.min(range.end);
+            let flight = match whereabouts {
+                Whereabouts::Flight(flight) => flight,
+                Whereabouts::Nowhere => {
+                    self.launch(&mut flights, object, span.start..end, Purpose::Demand, None)
+                }
+                Whereabouts::Tier(tier) => {
+                    drop(flights);
+                    match tier.read(self.holder, object.id, object.size(), part.clone()) {
+                        Some(bytes) => pieces.push(Piece::Ready(vec![bytes])),
+                        None => {
+                            failures += 1;
+                            continue;
+                        }
+                    }
+                    range.start = part.end;
+                    continue;
+                }
+            };
+            flights.taken(&flight, &part, Instant::now());
+            drop(flights);
+            self.metrics().served_from_source(part.end - part.start);
+            range.start = part.end;
+            pieces.push(match flight.take(&part) {
+                Some(Ok(bytes)) => Piece::Ready(bytes),
+                _ => Piece::Coming(flight, part),
+            });
+        }
+        pieces
+    }
+
+    fn report(&self, object: &Object, failure: &Failure) {
+        self.metrics().read_errors.inc();
+        let Failure::Source(error) = failure else {
+            return;
+        };
+        let mut reported = self.reported.lock();
+        if reported.len() >= MAX_REPORTED {
+            reported.clear();
+        }
+        if !reported.insert(object.entry) {
+            return;
+        }
+        let path = String::from_utf8_lossy(&object.at_source.path).into_owned();
+        tracing::warn!(?path, "a read failed: {error}");
+        if let Some(problems) = &self.problems {
+            // A full queue has enough to say already.
+            let error = error.clone();
+            let _ = problems.try_send(Problem { path, error });
+        }
+    }
+}
+
+impl Drop for Snapshot {
+    fn drop(&mut self) {
+        self.metrics().mounts.dec();
+        self.cache
+            .tiers
+            .iter()
+            .for_each(|tier| tier.leave(self.holder));
+    }
+}
+
+fn all_ready(pieces: &[Piece]) -> Option<Vec<Bytes>> {
+    pieces.iter().try_fold(Vec::new(), |mut parts, piece| {
+        let Piece::Ready(bytes) = piece else {
+            return None;
+        };
+        parts.extend_from_slice(bytes);
+        Some(parts)
+    })
+}
+
+async fn wait_for_all(pieces: Vec<Piece>) -> Result<Vec<Bytes>, Failure> {
+    let mut parts = Vec::new();
+    for piece in pieces {
+        parts.extend(match piece {
+            Piece::Ready(bytes) => bytes,
+            Piece::Coming(flight, range) => flight.wait_for(&range).await?,
+        });
+    }
+    Ok(parts)
+}
+
+fn forget_older_half(patterns: &mut HashMap<EntryId, (Readahead, Instant)>) {
+    let mut times: Vec<_> = patterns.values().map(|&(_, last_read)| last_read).collect();
+    let (_, &mut median, _) = times.select_nth_unstable(patterns.len() / 2);
+    patterns.retain(|_, &mut (_, last_read)| last_read > median);
+}

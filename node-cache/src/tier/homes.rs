@@ -1,0 +1,115 @@
+//! The folders that the two tiers live in.
+
+use std::fs::{DirBuilder, File, TryLockError};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags};
+
+use crate::Error;
+
+const OVERLAYFS: u64 = 0x794c_7630;
+
+/// `blocks` in the cache folder, locked against other daemons.
+pub struct DiskHome {
+    path: PathBuf,
+    folder: File,
+}
+
+impl DiskHome {
+    pub fn open(cache_dir: &Path) -> Result<Self, Error> {
+        let unusable = |source| Error::cache_dir(cache_dir, source);
+        let path = cache_dir.join("blocks");
+        // Other users of the machine have no right to these bytes.
+        let created = DirBuilder::new().recursive(true).mode(0o700).create(&path);
+        let folder = created.and_then(|()| File::open(&path)).map_err(unusable)?;
+        match folder.try_lock() {
+            Ok(()) => {}
+            Err(TryLockError::WouldBlock) => return Err(Error::CacheDirInUse(cache_dir.into())),
+            Err(TryLockError::Error(error)) => return Err(unusable(error)),
+        }
+        tempfile::tempfile_in(&path).map_err(unusable)?;
+        Ok(Self { path, folder })
+    }
+
+    pub fn folder(&self) -> io::Result<OwnedFd> {
+        Ok(self.folder.try_clone()?.into())
+    }
+
+    /// What the file system has free, and what the tier has there already.
+    pub fn room(&self) -> io::Result<u64> {
+        let usage = rustix::fs::fstatvfs(&self.folder)?;
+        let files = self
+            .path
+            .read_dir()?
+            .filter_map(|entry| entry.ok()?.metadata().ok());
+        let held: u64 = files.map(|file| file.blocks() * 512).sum();
+        Ok(usage
+            .f_bavail
+            .saturating_mul(usage.f_frsize)
+            .saturating_add(held))
+    }
+
+    /// How many file systems the mount is stacked on when it passes a file of this tier through.
+    /// The kernel allows two, so asking for no more than is needed lets users put an overlay on top.
+    pub fn stack_depth(&self) -> u32 {
+        let kind = rustix::fs::fstatfs(&self.folder).map(|usage| usage.f_type as u64);
+        if kind == Ok(OVERLAYFS) { 2 } else { 1 }
+    }
+}
+
+/// A tmpfs that is gone when the daemon is.
+pub struct MemoryHome {
+    folder: OwnedFd,
+    /// Set if the folder has a name, which must be removed.
+    path: Option<PathBuf>,
+}
+
+impl MemoryHome {
+    /// The lock on `disk` makes the fallback's name ours alone.
+    pub fn open(size: u64, disk: &DiskHome) -> io::Result<Self> {
+        if let Ok(folder) = private_tmpfs(size) {
+            return Ok(Self { folder, path: None });
+        }
+        let owner = disk.folder.metadata()?;
+        let name = format!("larder-{:x}-{:x}", owner.dev(), owner.ino());
+        let path = Path::new("/dev/shm").join(name);
+        // What a killed daemon left. If it is somebody else's, creating it fails.
+        let _ = std::fs::remove_dir_all(&path);
+        DirBuilder::new().mode(0o700).create(&path)?;
+        let folder = File::open(&path)?.into();
+        let path = Some(path);
+        Ok(Self { folder, path })
+    }
+
+    pub fn folder(&self) -> io::Result<OwnedFd> {
+        self.folder.try_clone()
+    }
+}
+
+impl Drop for MemoryHome {
+    fn drop(&mut self) {
+        if let Some(path) = &self.path
+            && let Err(error) = std::fs::remove_dir_all(path)
+        {
+            tracing::warn!(?path, %error, "cannot remove the memory tier");
+        }
+    }
+}
+
+/// Needs privilege. It is mounted nowhere, so not even `kill -9` leaks it.
+fn private_tmpfs(size: u64) -> rustix::io::Result<OwnedFd> {
+    let config = rustix::mount::fsopen("tmpfs", FsOpenFlags::FSOPEN_CLOEXEC)?;
+    rustix::mount::fsconfig_set_string(&config, "size", size.to_string())?;
+    rustix::mount::fsconfig_set_string(&config, "mode", "700")?;
+    // Huge pages make mappings of passed-through files many times faster, where the kernel has them.
+    let _ = rustix::mount::fsconfig_set_string(&config, "huge", "within_size");
+    rustix::mount::fsconfig_create(&config)?;
+    rustix::mount::fsmount(
+        &config,
+        FsMountFlags::FSMOUNT_CLOEXEC,
+        MountAttrFlags::empty(),
+    )
+}

@@ -1,0 +1,227 @@
+//! A local tier: a folder of checksummed chunks, with a budget that is never exceeded.
+//!
+//! Small objects share packs, and a large one has a file to itself that can be passed through. The
+//! disk and memory tiers are the same code on different file systems.
+
+mod contents;
+mod folder;
+mod homes;
+mod restore;
+mod store;
+#[cfg(test)]
+mod tests;
+mod toc;
+mod whole;
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::Bytes;
+use larder_core::ObjectId;
+use larder_core::chunk::{self, CHUNK};
+use larder_core::eviction::{Holder, UnitId};
+use parking_lot::Mutex;
+
+use self::contents::{Contents, Slot};
+use self::folder::{Folder, Part, read_exactly};
+pub use self::homes::{DiskHome, MemoryHome};
+pub use self::store::{Chunks, Stored};
+use self::toc::SUM_LEN;
+pub use self::toc::{Sum, checksum};
+pub use self::whole::{Whole, WholeFile};
+use crate::metrics::TierMetrics;
+
+pub struct Tier {
+    folder: Folder,
+    budget: u64,
+    /// Never held across I/O: every read takes it.
+    contents: Mutex<Contents>,
+    /// Held from admitting bytes until their victims are deleted, so that nobody writes into room
+    /// that is not free yet. It guards the time until which a failing disk gets no writes.
+    admission: Mutex<Option<Instant>>,
+    metrics: TierMetrics,
+}
+
+impl Tier {
+    /// Blocks while it reads what an earlier process left in the folder.
+    pub fn open(folder: OwnedFd, budget: u64, metrics: TierMetrics) -> io::Result<Arc<Self>> {
+        let folder = Folder::new(folder);
+        let contents = restore::restore(&folder, budget)?;
+        metrics.capacity.set(budget.try_into().unwrap_or(i64::MAX));
+        metrics.used.set(contents.ledger.used() as i64);
+        Ok(Arc::new(Self {
+            folder,
+            budget,
+            contents: Mutex::new(contents),
+            admission: Mutex::default(),
+            metrics,
+        }))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.contents.lock().slots.is_empty()
+    }
+
+    pub fn has_part_of(&self, object: ObjectId) -> bool {
+        self.contents.lock().slots.contains_key(&object)
+    }
+
+    /// The room that hydration may fill.
+    pub fn spare(&self) -> u64 {
+        self.contents.lock().ledger.spare()
+    }
+
+    /// Whether the first chunk of `span` is here, and up to where the same holds.
+    pub fn run(&self, object: ObjectId, span: &Range<u64>) -> (bool, u64) {
+        self.contents.lock().run(object, span)
+    }
+
+    pub fn join(&self, holder: Holder, snapshot_bytes: u64) {
+        let ledger = &mut self.contents.lock().ledger;
+        ledger.join(holder, snapshot_bytes, Instant::now());
+    }
+
+    pub fn claim(&self, holder: Holder, objects: &[ObjectId]) {
+        let contents = &mut *self.contents.lock();
+        for slot in objects.iter().filter_map(|id| contents.slots.get(id)) {
+            contents.ledger.claim(holder, slot.unit);
+        }
+    }
+
+    pub fn finish_claims(&self, holder: Holder) {
+        self.contents.lock().ledger.finish_claims(holder);
+    }
+
+    pub fn leave(&self, holder: Holder) {
+        let mut contents = self.contents.lock();
+        contents.open_packs.remove(&holder);
+        contents.ledger.leave(holder);
+    }
+
+    /// Blocks. Gives `wanted`, checked, or `None` after forgetting whatever was wrong.
+    pub fn read(
+        &self,
+        holder: Holder,
+        object: ObjectId,
+        size: u64,
+        wanted: Range<u64>,
+    ) -> Option<Bytes> {
+        let span = chunk::widen(&wanted, size);
+        let slot = {
+            let mut contents = self.contents.lock();
+            let slot = *contents.slots.get(&object)?;
+            contents.ledger.touch(holder, slot.unit, Instant::now());
+            (contents.run(object, &span) == (true, span.end)).then_some(slot)?
+        };
+        let files = self.open_unit(slot.unit)?;
+        let bytes = Bytes::from(self.read_checked(&files, object, slot, &span)?);
+        self.metrics.served(wanted.end - wanted.start);
+        Some(bytes.slice((wanted.start - span.start) as usize..(wanted.end - span.start) as usize))
+    }
+
+    fn open_unit(&self, unit: UnitId) -> Option<UnitFiles> {
+        let open = || {
+            Ok(UnitFiles {
+                data: self.folder.open(unit, Part::Data)?,
+                toc: self.folder.open(unit, Part::Toc)?,
+            })
+        };
+        open().inspect_err(|error| self.failed(unit, error)).ok()
+    }
+
+    fn read_checked(
+        &self,
+        files: &UnitFiles,
+        object: ObjectId,
+        slot: Slot,
+        span: &Range<u64>,
+    ) -> Option<Vec<u8>> {
+        let numbers = chunk::numbers(span);
+        let read = || {
+            let sums_at = u64::from(slot.sums_at) + numbers.start * SUM_LEN;
+            let sums = read_exactly(&files.toc, sums_at, (numbers.end - numbers.start) * SUM_LEN)?;
+            let data_at = u64::from(slot.data_at) + span.start;
+            Ok((
+                sums,
+                read_exactly(&files.data, data_at, span.end - span.start)?,
+            ))
+        };
+        let (sums, bytes) = read()
+            .inspect_err(|error| self.failed(slot.unit, error))
+            .ok()?;
+        let mut is_sound = true;
+        let chunks = bytes
+            .chunks(CHUNK as usize)
+            .zip(sums.chunks(SUM_LEN as usize));
+        for ((chunk, sum), number) in chunks.zip(numbers) {
+            if checksum(object, number, chunk) != sum {
+                self.metrics.checksum_failures.inc();
+                self.contents.lock().forget_chunk(object, slot, number);
+                is_sound = false;
+            }
+        }
+        is_sound.then_some(bytes)
+    }
+
+    /// Gives up a unit that cannot be read.
+    fn failed(&self, unit: UnitId, error: &io::Error) {
+        use rustix::io::Errno;
+        let is_our_fault = matches!(
+            Errno::from_io_error(error),
+            Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM)
+        );
+        let _admission = self.admission.lock();
+        // A unit that was evicted under a reader is no fault at all.
+        if self.contents.lock().units.contains_key(&unit) {
+            self.metrics.errors.inc();
+            tracing::warn!(tier = self.metrics.name, %error, "cannot read a cache file");
+            if !is_our_fault {
+                self.delete(&[unit]);
+            }
+        }
+    }
+
+    /// The caller holds `admission`.
+    fn delete(&self, units: &[UnitId]) {
+        let mut contents = self.contents.lock();
+        units.iter().for_each(|&unit| contents.forget_unit(unit));
+        self.metrics.used.set(contents.ledger.used() as i64);
+        drop(contents);
+        for error in units
+            .iter()
+            .filter_map(|&unit| self.folder.delete(unit).err())
+        {
+            self.metrics.errors.inc();
+            tracing::warn!(tier = self.metrics.name, %error, "cannot delete a cache file");
+        }
+    }
+}
+
+struct UnitFiles {
+    data: File,
+    toc: File,
+}
+
+/// Keeps a unit from eviction until it is dropped.
+struct Pin {
+    tier: Arc<Tier>,
+    unit: UnitId,
+}
+
+impl Pin {
+    fn new(tier: &Arc<Tier>, contents: &mut Contents, unit: UnitId) -> Self {
+        contents.ledger.pin(unit);
+        let tier = tier.clone();
+        Self { tier, unit }
+    }
+}
+
+impl Drop for Pin {
+    fn drop(&mut self) {
+        self.tier.contents.lock().ledger.unpin(self.unit);
+    }
+}
