@@ -1,7 +1,9 @@
 //! The one binary: each part of Larder is a subcommand.
 
+mod csi;
 mod metrics;
 mod mount;
+mod node;
 mod operator;
 
 use std::io::IsTerminal;
@@ -42,6 +44,10 @@ enum Command {
     Mount(mount::Args),
     /// Run the controller of Datasets. The Helm chart starts it
     Operator(operator::Args),
+    /// Run a Kubernetes node's daemon. The Helm chart starts it
+    Node(node::Args),
+    /// Run a Kubernetes node's CSI plugin. The Helm chart starts it
+    Csi(csi::Args),
 }
 
 fn main() -> ExitCode {
@@ -62,6 +68,8 @@ fn run(command: Command) -> anyhow::Result<()> {
         match command {
             Command::Mount(args) => mount::run(args).await,
             Command::Operator(args) => operator::run(args).await,
+            Command::Node(args) => node::run(args).await,
+            Command::Csi(args) => csi::run(args).await,
         }
     });
     runtime.shutdown_timeout(SHUTDOWN_LIMIT);

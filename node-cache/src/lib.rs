@@ -7,6 +7,7 @@ mod mapped;
 mod metrics;
 mod node;
 mod read;
+pub mod service;
 mod tier;
 
 pub use error::Error;

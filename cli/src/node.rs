@@ -1,0 +1,70 @@
+//! `larder node`: the daemon that serves a Kubernetes node's mounts.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use larder_core::ByteSize;
+use larder_node_cache::service::{OperatorConfig, Service, ServiceConfig};
+use larder_node_cache::{Node, NodeConfig};
+use larder_proto::layout::KubeletDir;
+use prometheus_client::registry::Registry;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The operator's Service
+    #[arg(long, value_name = "HOST:PORT")]
+    operator: String,
+
+    /// The certificate of the operator's authority
+    #[arg(long, value_name = "FILE")]
+    ca_file: PathBuf,
+
+    /// This pod's ServiceAccount token, for the audience larder.dev
+    #[arg(long, value_name = "FILE")]
+    token_file: PathBuf,
+
+    /// The kubelet's --root-dir
+    #[arg(long, value_name = "DIR", default_value = "/var/lib/kubelet")]
+    kubelet_dir: PathBuf,
+
+    /// The folder of the disk tier and the indexes
+    #[arg(long, value_name = "DIR")]
+    cache_dir: PathBuf,
+
+    /// The memory tier's budget, such as 512Mi
+    #[arg(long, value_name = "SIZE")]
+    memory_size: ByteSize,
+
+    /// The disk tier's budget, such as 500Gi [default: half of the room]
+    #[arg(long, value_name = "SIZE")]
+    disk_size: Option<ByteSize>,
+
+    /// Serve /metrics and /healthz at this address
+    #[arg(long, value_name = "ADDR")]
+    metrics: Option<SocketAddr>,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let mut registry = Registry::default();
+    let config = NodeConfig {
+        cache_dir: args.cache_dir.clone(),
+        disk_size: args.disk_size,
+        memory_size: args.memory_size,
+    };
+    let node = Node::open(config, &mut registry).await?;
+    let config = ServiceConfig {
+        kubelet: KubeletDir::new(args.kubelet_dir),
+        cache_dir: args.cache_dir,
+        operator: OperatorConfig {
+            address: args.operator,
+            ca_file: args.ca_file,
+            token_file: args.token_file,
+        },
+    };
+    let service = Service::open(config, node, &mut registry)?;
+    // Last, so that /healthz answers only once the plugin can call.
+    if let Some(address) = args.metrics {
+        crate::metrics::serve(address, registry).await?;
+    }
+    Ok(service.run(crate::terminated()).await?)
+}

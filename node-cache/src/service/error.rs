@@ -1,0 +1,68 @@
+//! Why a volume cannot be mounted. The message ends up in the pod's FailedMount event.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use larder_core::SnapshotId;
+use tonic::{Code, Status};
+
+/// Causes are text because one failure is cloned to every volume that waits for the same mount.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    /// Worded by the operator, for the pod's owner.
+    #[error("{message}")]
+    Refused { code: Code, message: String },
+    #[error(
+        "Larder's daemon cannot reach its operator at {address}: {cause}. Check that the operator's \
+         pod is Ready, and that no NetworkPolicy blocks that port."
+    )]
+    Unreachable { address: String, cause: String },
+    #[error("{0:?} is not the operator's address. Write it as HOST:PORT.")]
+    BadAddress(String),
+    #[error("a message within Larder has no valid {0}. Run one version of Larder on all nodes.")]
+    Malformed(&'static str),
+    #[error("the index of snapshot {id} is damaged: {cause}. If this lasts, refresh the Dataset.")]
+    BadIndex { id: SnapshotId, cause: String },
+    #[error(
+        "Larder's daemon cannot use {path:?}: {cause}. Check that path, and the room on its disk."
+    )]
+    File { path: PathBuf, cause: String },
+    #[error(transparent)]
+    Source(#[from] larder_origin::Error),
+    #[error("Larder's daemon cannot mount the snapshot: {0}")]
+    Mount(String),
+    #[error("this node is still loading the snapshot's index. The kubelet will try again.")]
+    StillMounting,
+    #[error("the volume was released, or the daemon stopped, while it was being mounted")]
+    Withdrawn,
+    #[error("the daemon's gRPC server failed: {0}")]
+    Serve(String),
+}
+
+impl Error {
+    pub(super) fn file(path: &Path) -> impl Fn(io::Error) -> Self {
+        move |cause| Self::File {
+            path: path.to_owned(),
+            cause: cause.to_string(),
+        }
+    }
+
+    pub(super) fn code(&self) -> Code {
+        match self {
+            Self::Refused { code, .. } => *code,
+            Self::Unreachable { .. } | Self::StillMounting => Code::Unavailable,
+            Self::BadAddress(_) | Self::Source(_) => Code::FailedPrecondition,
+            Self::BadIndex { .. } => Code::DataLoss,
+            Self::Withdrawn => Code::Aborted,
+            Self::Malformed(_) | Self::File { .. } | Self::Mount(_) | Self::Serve(_) => {
+                Code::Internal
+            }
+        }
+    }
+}
+
+impl From<Error> for Status {
+    fn from(error: Error) -> Self {
+        Self::new(error.code(), error.to_string())
+    }
+}

@@ -1,0 +1,201 @@
+//! Keeps the operator told of this node's mounts, indexes and failed reads, and takes back fresh
+//! credentials and its wishes for indexes.
+
+use std::convert::Infallible;
+use std::time::{Duration, Instant};
+
+use larder_origin::ErrorKind;
+use larder_proto::operator::problem::Kind;
+use larder_proto::operator::{self as proto, SyncRequest, SyncResponse};
+use parking_lot::Mutex;
+use prometheus_client::metrics::gauge::Gauge;
+use tokio::sync::{Notify, watch};
+use tokio::time::{sleep, timeout};
+use tonic::Code;
+use tracing::{info, warn};
+
+use super::table::Key;
+use super::volumes::Volumes;
+use super::{Context, Error};
+use crate::Problem;
+
+/// As many as the operator takes in one report.
+pub const MAX_PROBLEMS: usize = 64;
+/// Between two calls, whether they follow news or a failure.
+const MIN_PAUSE: Duration = Duration::from_secs(1);
+const MAX_PAUSE: Duration = Duration::from_secs(300);
+/// How long a mount waits out the operator's passing trouble, before its pod gets an event.
+const PATIENCE: Duration = Duration::from_secs(8);
+
+/// News for the operator.
+#[derive(Default)]
+pub struct Outbox {
+    problems: Mutex<Vec<proto::Problem>>,
+    news: Notify,
+}
+
+impl Outbox {
+    /// Brings the next report forward.
+    pub fn hurry(&self) {
+        self.news.notify_one();
+    }
+
+    /// Past [`MAX_PROBLEMS`], the mount with the most gives way, so that it hides no other's.
+    pub fn report(&self, key: &Key, problem: Problem) {
+        let kind = match problem.error.kind() {
+            ErrorKind::Changed => Kind::ObjectChanged,
+            ErrorKind::Denied => Kind::Denied,
+            _ => Kind::Unspecified,
+        };
+        self.queue([proto::Problem {
+            snapshot: Some(key.snapshot()),
+            kind: kind.into(),
+            path: problem.path,
+            message: problem.error.to_string(),
+        }]);
+        self.hurry();
+    }
+
+    fn queue(&self, more: impl IntoIterator<Item = proto::Problem>) {
+        let mut problems = self.problems.lock();
+        for problem in more {
+            problems.push(problem);
+            if problems.len() > MAX_PROBLEMS {
+                let siblings = |at: &usize| {
+                    let snapshot = &problems[*at].snapshot;
+                    problems
+                        .iter()
+                        .filter(|it| it.snapshot == *snapshot)
+                        .count()
+                };
+                let loudest = (0..problems.len()).max_by_key(siblings);
+                problems.remove(loudest.unwrap_or(MAX_PROBLEMS));
+            }
+        }
+    }
+}
+
+/// Repeats a call while the operator is unavailable. What it waits for may be an index that this
+/// node holds, so each failure hurries a report.
+pub async fn patiently<T, F>(outbox: &Outbox, call: impl Fn() -> F) -> Result<T, Error>
+where
+    F: Future<Output = Result<T, Error>>,
+{
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        match call().await {
+            Err(error) if error.code() == Code::Unavailable && Instant::now() < deadline => {
+                outbox.hurry();
+                sleep(MIN_PAUSE).await;
+            }
+            result => return result,
+        }
+    }
+}
+
+pub async fn run(cx: &Context, volumes: &Volumes, connected: &Gauge) -> Infallible {
+    // A long upload must not hold up reports.
+    let wanted = watch::Sender::new(Vec::new());
+    tokio::select! {
+        never = upload(cx, &wanted) => never,
+        never = keep_reporting(cx, volumes, connected, &wanted) => never,
+    }
+}
+
+async fn keep_reporting(
+    cx: &Context,
+    volumes: &Volumes,
+    connected: &Gauge,
+    wanted: &watch::Sender<Vec<String>>,
+) -> Infallible {
+    let mut last_failure = None;
+    loop {
+        let pause = match report(cx, volumes).await {
+            Ok(answer) => {
+                if connected.set(1) == 0 {
+                    info!("connected to the operator");
+                }
+                last_failure = None;
+                answer.grants.iter().for_each(|grant| volumes.apply(grant));
+                wanted.send_replace(answer.wanted_indexes);
+                Duration::from_secs(answer.next_sync_seconds.into()).min(MAX_PAUSE)
+            }
+            Err(error) => {
+                connected.set(0);
+                let failure = Some(error.to_string());
+                if last_failure != failure {
+                    warn!("new mounts wait, and present ones go on: {error}");
+                    last_failure = failure;
+                }
+                MIN_PAUSE
+            }
+        };
+        sleep(MIN_PAUSE).await;
+        let _ = timeout(pause.saturating_sub(MIN_PAUSE), cx.outbox.news.notified()).await;
+    }
+}
+
+async fn report(cx: &Context, volumes: &Volumes) -> Result<SyncResponse, Error> {
+    let in_use = volumes.in_use();
+    let ids = in_use.iter().map(|(key, _)| key.id).collect();
+    // A broken cache disk must not cut the mounts off from fresh credentials.
+    let held = cx.indexes.prune(ids).await.unwrap_or_else(|error| {
+        warn!("{error}");
+        Vec::new()
+    });
+    let mounts = in_use.into_iter().map(|(key, pods)| proto::Mount {
+        snapshot: Some(key.snapshot()),
+        pods,
+    });
+    let problems = std::mem::take(&mut *cx.outbox.problems.lock());
+    let request = SyncRequest {
+        mounts: mounts.collect(),
+        held_indexes: held.iter().map(ToString::to_string).collect(),
+        problems: problems.clone(),
+    };
+    let answer = cx.operator.sync(request).await;
+    answer.inspect_err(|_| cx.outbox.queue(problems))
+}
+
+async fn upload(cx: &Context, wanted: &watch::Sender<Vec<String>>) -> Infallible {
+    let mut wishes = wanted.subscribe();
+    loop {
+        // This cannot fail while `wanted` is borrowed.
+        let _ = wishes.changed().await;
+        let ids = wishes.borrow_and_update().clone();
+        for id in ids.iter().filter_map(|id| id.parse().ok()) {
+            let Some(index) = cx.indexes.load(id).await else {
+                continue;
+            };
+            match cx.operator.put_index(&index).await {
+                Ok(()) => info!(snapshot = %id, "gave the operator an index that it had lost"),
+                Err(error) => warn!(snapshot = %id, "cannot give the operator an index: {error}"),
+            }
+        }
+        // Wishes that came meanwhile may be met by now. The next report repeats those that are not.
+        wishes.mark_unchanged();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_of_one_mounts_problems_is_bounded_and_hides_no_others() {
+        let problem = |id: &str| proto::Problem {
+            snapshot: Some(proto::Snapshot {
+                dataset: None,
+                id: id.to_owned(),
+            }),
+            ..Default::default()
+        };
+        let outbox = Outbox::default();
+        outbox.queue(vec![problem("loud"); 100]);
+        outbox.queue([problem("quiet")]);
+        outbox.queue(vec![problem("loud"); 100]);
+        let problems = outbox.problems.lock();
+        assert_eq!(problems.len(), MAX_PROBLEMS);
+        assert!(problems.contains(&problem("quiet")));
+    }
+}

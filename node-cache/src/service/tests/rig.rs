@@ -1,0 +1,203 @@
+//! The daemon between a bucket, an operator, and calls like those of the CSI plugin.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{fs, io};
+
+use larder_core::{ByteSize, PathFilter, SnapshotId};
+use larder_origin::{Credentials, Source, SourceSpec};
+use larder_proto::daemon::daemon_client::DaemonClient;
+use larder_proto::daemon::{AcquireRequest, AcquireResponse, ReleaseRequest};
+use larder_proto::layout::KubeletDir;
+use larder_proto::operator::{self as proto, Pod, ResolveRequest};
+use larder_proto::{mount_point, socket};
+use larder_testbed::{S3Server, wait_until};
+use prometheus_client::registry::Registry;
+use rustix::mount::{MountFlags, mount, mount_bind};
+use tempfile::TempDir;
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
+use tonic::Status;
+use tonic::transport::Channel;
+
+use super::operator::{FakeOperator, Listening};
+use crate::service::{OperatorConfig, Service, ServiceConfig};
+use crate::{Node, NodeConfig};
+
+pub struct Rig {
+    root: TempDir,
+    node: Node,
+    pub kubelet: KubeletDir,
+    pub bucket: S3Server,
+    pub operator: FakeOperator,
+    pub listening: Option<Listening>,
+    daemon: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
+    address: String,
+}
+
+impl Rig {
+    pub async fn start() -> Self {
+        // Every mount of the test lies in this one, and goes with it.
+        let root = tempfile::tempdir().unwrap();
+        mount_tmpfs(root.path());
+        let config = NodeConfig {
+            cache_dir: root.path().join("cache"),
+            disk_size: Some(ByteSize::new(64 << 20)),
+            memory_size: ByteSize::new(0),
+        };
+        let mut rig = Self {
+            node: Node::open(config, &mut Registry::default()).await.unwrap(),
+            kubelet: KubeletDir::new(root.path()),
+            root,
+            bucket: S3Server::start("data"),
+            operator: FakeOperator::default(),
+            listening: None,
+            daemon: None,
+            address: "127.0.0.1:0".to_owned(),
+        };
+        rig.set_token("first");
+        rig.set_key("FIRST");
+        rig.start_operator();
+        rig.start_daemon();
+        rig
+    }
+
+    /// At the address that it had before, with a new authority.
+    pub fn start_operator(&mut self) {
+        let listening = self.operator.listen(&self.address);
+        fs::write(self.path("ca.crt"), &listening.certificate).unwrap();
+        self.address = listening.address.to_string();
+        self.listening = Some(listening);
+    }
+
+    pub fn start_daemon(&mut self) {
+        let config = ServiceConfig {
+            kubelet: self.kubelet.clone(),
+            cache_dir: self.path("cache"),
+            operator: OperatorConfig {
+                address: self.address.clone(),
+                ca_file: self.path("ca.crt"),
+                token_file: self.path("token"),
+            },
+        };
+        let service = Service::open(config, self.node.clone(), &mut Registry::default()).unwrap();
+        let (stop, stopped) = oneshot::channel();
+        let running = service.run(async { stopped.await.unwrap_or(()) });
+        let running = tokio::spawn(async { running.await.unwrap() });
+        self.daemon = Some((stop, running));
+    }
+
+    pub async fn stop_daemon(&mut self) {
+        let (stop, running) = self.daemon.take().unwrap();
+        drop(stop);
+        running.await.unwrap();
+    }
+
+    pub fn path(&self, relative: &str) -> PathBuf {
+        self.root.path().join(relative)
+    }
+
+    pub fn set_token(&self, token: &str) {
+        fs::write(self.path("token"), token).unwrap();
+        self.operator.script().token = token.to_owned();
+    }
+
+    pub fn set_key(&self, id: &str) {
+        let keys = [("AWS_ACCESS_KEY_ID", id), ("AWS_SECRET_ACCESS_KEY", "s")];
+        self.operator.script().keys = keys.map(|(k, v)| (k.into(), v.into())).into();
+    }
+
+    /// Makes or refreshes a Dataset that has one file, named `file`.
+    pub async fn define(&self, name: &str, content: &str) -> SnapshotId {
+        self.bucket.put(format!("{name}/file"), content);
+        let source = proto::Source {
+            url: self.bucket.url(name),
+            endpoint: Some(self.bucket.endpoint()),
+            region: Some("us-east-1".to_owned()),
+            anonymous: false,
+        };
+        let spec = SourceSpec {
+            url: source.url.parse().unwrap(),
+            endpoint: source.endpoint.clone(),
+            region: source.region.clone(),
+            anonymous: false,
+        };
+        let keys = Credentials::Keys(self.operator.script().keys.clone());
+        let lister = Source::connect(spec, keys).await.unwrap();
+        let index = lister.snapshot(PathFilter::default()).await.unwrap();
+        let id = SnapshotId::of(&index);
+        let datasets = &mut self.operator.script().datasets;
+        datasets.insert(name.to_owned(), (source, id, index.into()));
+        id
+    }
+
+    fn client(&self) -> DaemonClient<Channel> {
+        DaemonClient::new(socket::channel(&self.kubelet.daemon_socket()))
+    }
+
+    pub fn target(&self, pod: &str) -> PathBuf {
+        self.kubelet.pods().join(pod)
+    }
+
+    pub async fn acquire(&self, pod: &str, dataset: &str) -> Result<AcquireResponse, Status> {
+        let request = AcquireRequest {
+            target: self.target(pod).to_str().unwrap().to_owned(),
+            claim: Some(ResolveRequest {
+                pod: Some(Pod {
+                    namespace: "team-a".into(),
+                    name: pod.into(),
+                    uid: pod.into(),
+                }),
+                dataset: dataset.into(),
+                ..Default::default()
+            }),
+        };
+        Ok(self.client().acquire(request).await?.into_inner())
+    }
+
+    pub async fn publish(&self, pod: &str, dataset: &str) -> AcquireResponse {
+        let mount = self.acquire(pod, dataset).await.unwrap();
+        fs::create_dir_all(self.target(pod)).unwrap();
+        mount_bind(&mount.path, self.target(pod)).unwrap();
+        mount
+    }
+
+    pub async fn release(&self, pod: &str) {
+        let target = self.target(pod).to_str().unwrap().to_owned();
+        let request = ReleaseRequest { target };
+        self.client().release(request).await.unwrap();
+    }
+
+    pub async fn unpublish(&self, pod: &str) {
+        mount_point::remove(&self.target(pod)).unwrap();
+        self.release(pod).await;
+    }
+
+    pub fn read(&self, pod: &str) -> io::Result<String> {
+        fs::read_to_string(self.target(pod).join("file"))
+    }
+
+    /// How many mounts the daemon has.
+    pub fn mounts(&self) -> usize {
+        let table = fs::read_to_string("/proc/self/mountinfo").unwrap();
+        let folder = self.kubelet.mounts();
+        table.matches(folder.to_str().unwrap()).count()
+    }
+}
+
+impl Drop for Rig {
+    fn drop(&mut self) {
+        let _ = mount_point::detach(self.root.path());
+    }
+}
+
+pub fn mount_tmpfs(at: &Path) {
+    mount("test", at, "tmpfs", MountFlags::empty(), None)
+        .expect("these tests mount file systems: run them as root");
+}
+
+/// Blocks only the test's own thread: the servers run on the runtime's workers.
+#[track_caller]
+pub fn eventually(condition: impl FnMut() -> bool) {
+    wait_until(Duration::from_secs(60), condition);
+}
