@@ -66,7 +66,7 @@ impl Collector {
         let bytes = Bytes::from(self.builder.finish());
         if Index::open(bytes.clone()).is_ok_and(|index| index.summary().files == 0) {
             return empty(format!(
-                "no key in {url} can be a path: {example} is one. Rename them, or put the part \
+                "no key in {url}, such as {example}, can be a path. Rename them, or put the part \
                  with \"//\", \".\" or \"..\" into the URL's prefix."
             ));
         }

@@ -48,6 +48,11 @@ impl HttpSend for Http {
         let is_remote = request.uri().scheme_str() == Some("https");
         let patience = Duration::from_secs(if is_remote { 5 } else { 2 });
         let answer = self.0.send(request, patience).await;
+        let outcome = answer.as_ref().map(Response::status);
+        // reqsign's chains drop a provider's error and try the next, so only this tells of it.
+        if is_remote && !outcome.is_ok_and(|status| status.is_success()) {
+            tracing::warn!(%host, ?outcome, "a token service gave no credentials");
+        }
         let (head, body) = answer.map_err(failed)?.into_parts();
         let body = net::collect(body, MAX_TOKEN_ANSWER, patience).await;
         Ok(Response::from_parts(head, body.map_err(failed)?.into()))

@@ -7,8 +7,8 @@ use http::{HeaderMap, StatusCode};
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Mismatch {
-    /// The object is not as long as it was listed.
-    Size,
+    /// The body is not the stored bytes: it was inflated or compressed on the way.
+    Recoded,
     Malformed(&'static str),
 }
 
@@ -22,27 +22,25 @@ pub(super) fn span(
 ) -> Result<Range<u64>, Mismatch> {
     let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
     let length: Option<u64> = header(CONTENT_LENGTH).and_then(|text| text.parse().ok());
+    // A stored encoding passes through untouched, with a length. One made on the way has none.
+    let is_encoded = header(CONTENT_ENCODING).is_some_and(|name| name != "identity");
+    let is_inflated = headers.contains_key("x-guploader-response-body-transformations");
+    if length.is_none() && (is_encoded || is_inflated) {
+        return Err(Mismatch::Recoded);
+    }
     let span = match (status.as_u16(), header(CONTENT_RANGE)) {
         (200 | 206, Some(text)) => {
             let (span, total) =
                 content_range(text).ok_or(Mismatch::Malformed("a garbled range"))?;
             if total.is_some_and(|total| total != size) || span.end > size {
-                return Err(Mismatch::Size);
+                return Err(Mismatch::Recoded);
             }
             span
         }
-        (200, None) => {
-            // Stored encodings pass through untouched, with a length. One made on the way has none.
-            let is_encoded = header(CONTENT_ENCODING).is_some_and(|name| name != "identity");
-            let is_inflated = headers.contains_key("x-guploader-response-body-transformations");
-            match length {
-                Some(length) if length != size => return Err(Mismatch::Size),
-                None if is_encoded || is_inflated => {
-                    return Err(Mismatch::Malformed("a body that was recoded on the way"));
-                }
-                _ => 0..size,
-            }
+        (200, None) if length.is_some_and(|length| length != size) => {
+            return Err(Mismatch::Recoded);
         }
+        (200, None) => 0..size,
         _ => return Err(Mismatch::Malformed("neither the object nor a range of it")),
     };
     if length.is_some_and(|length| length != span.end - span.start) {
@@ -96,15 +94,20 @@ mod tests {
     }
 
     #[test]
-    fn another_size_is_noticed() {
-        assert_eq!(check(200, &[(LENGTH, "10")]), Err(Mismatch::Size));
+    fn a_body_that_is_not_the_stored_bytes_is_noticed() {
+        assert_eq!(check(200, &[GZIP]), Err(Mismatch::Recoded));
+        assert_eq!(
+            check(206, &[(RANGE, "bytes 10-19/100"), GZIP]),
+            Err(Mismatch::Recoded)
+        );
+        assert_eq!(check(200, &[(LENGTH, "10")]), Err(Mismatch::Recoded));
         assert_eq!(
             check(206, &[(RANGE, "bytes 10-19/101")]),
-            Err(Mismatch::Size)
+            Err(Mismatch::Recoded)
         );
         assert_eq!(
             check(206, &[(RANGE, "bytes 10-100/*")]),
-            Err(Mismatch::Size)
+            Err(Mismatch::Recoded)
         );
     }
 
@@ -113,7 +116,6 @@ mod tests {
         for (status, lines) in [
             (206, &[][..]),
             (204, &[]),
-            (200, &[GZIP]),
             (206, &[(RANGE, "bytes 11-19/100")]),
             (206, &[(RANGE, "bytes 0-9/100")]),
             (206, &[(RANGE, "bytes 19-10/100")]),

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::USER_AGENT;
+use http::header::{ACCEPT_ENCODING, USER_AGENT};
 use http::request::Builder;
 use http::{HeaderValue, Request, Response};
 use hyper::body::Incoming;
@@ -108,6 +108,8 @@ impl Bucket {
             ))
         })?;
         let (mut head, ()) = request.into_parts();
+        // Proxies and front ends rewrite this header, which would break a signature over it.
+        let encoding = head.headers.remove(ACCEPT_ENCODING);
         let signer = session.signer.as_ref().map_err(Error::clone)?;
         signer.sign(&mut head).await.map_err(|error| Failure {
             error,
@@ -118,6 +120,8 @@ impl Bucket {
                 Again::Never
             },
         })?;
+        head.headers
+            .extend(encoding.map(|value| (ACCEPT_ENCODING, value)));
         head.headers.insert(USER_AGENT, AGENT);
         let request = Request::from_parts(head, Bytes::new());
         let answer = self.client.send(request, patience.first_byte).await;

@@ -1,4 +1,4 @@
-//! Fetches one page of a listing.
+//! Fetches pages of listings.
 
 use std::time::Duration;
 
@@ -8,10 +8,11 @@ use http::Request;
 use super::refusal::Action;
 use super::retry::{Failure, Tries};
 use super::{Bucket, Patience};
-use crate::Error;
-use crate::dialect::Malformed;
+use crate::dialect::{Malformed, s3_versions};
 use crate::list::{Entry, Page, Query};
 use crate::net;
+use crate::url::Scheme;
+use crate::{Error, ErrorKind};
 
 const MAX_PAGE: usize = 64 << 20;
 const PROBE_AFTER: Duration = Duration::from_secs(3);
@@ -76,6 +77,31 @@ impl Bucket {
     ) -> Result<Option<Entry>, Failure> {
         let page = self.try_page(&Query::all(key), patience).await?;
         Ok(page.entries.into_iter().find(|entry| entry.key == key))
+    }
+
+    /// The id under which S3 still has this version of a changed object. A store that keeps none,
+    /// or will not say, has none.
+    pub(super) async fn find_old_version(
+        &self,
+        key: &[u8],
+        etag: &str,
+    ) -> Result<Option<String>, Failure> {
+        if self.url.kind != Scheme::S3 {
+            return Ok(None);
+        }
+        let patience = Patience::READING;
+        let asking = self.send(Action::List(key), patience, |root| {
+            s3_versions::list(root, key)
+        });
+        let answer = match asking.await {
+            Ok(answer) => answer,
+            Err(failure) if failure.error.kind() == ErrorKind::Throttled => return Err(failure),
+            Err(_) => return Ok(None),
+        };
+        let body = net::collect(answer.into_body(), MAX_PAGE, patience.first_byte).await;
+        Ok(body
+            .ok()
+            .and_then(|body| s3_versions::find(&body, key, etag).ok()?))
     }
 
     /// Only a better message hangs on this, so a store that will not say counts as a no.

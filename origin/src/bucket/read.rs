@@ -4,17 +4,19 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
-use http::HeaderMap;
-use http::header::RANGE;
+use http::header::{ACCEPT_ENCODING, RANGE};
+use http::request::Builder;
+use http::{HeaderMap, HeaderValue};
 use hyper::body::Incoming;
 
 use super::answer::{self, Mismatch};
 use super::refusal::Action;
-use super::retry::{Failure, Tries};
+use super::retry::{Again, Failure, Tries};
 use super::{Bucket, Patience};
+use crate::dialect::s3_versions;
 use crate::error::quoted;
 use crate::net::{self, Fault};
-use crate::{Error, ObjectRef};
+use crate::{Error, ErrorKind, ObjectRef};
 
 pub(crate) struct Read {
     bucket: Arc<Bucket>,
@@ -24,6 +26,11 @@ pub(crate) struct Read {
     /// What the caller has yet to get.
     wanted: Range<u64>,
     stream: Option<Stream>,
+    /// S3's id for our version, once it is no longer the current one.
+    old_id: Option<String>,
+    /// Some stores inflate a gzipped object unless the request accepts gzip. Others then compress
+    /// a plain one, so it is accepted only after an answer came recoded.
+    accepts_gzip: bool,
 }
 
 /// An answer whose head has passed every check.
@@ -42,6 +49,8 @@ impl Read {
             version: object.version,
             wanted,
             stream: None,
+            old_id: None,
+            accepts_gzip: false,
         }
     }
 
@@ -80,28 +89,56 @@ impl Read {
         Ok(bytes)
     }
 
-    async fn open(&self) -> Result<Stream, Failure> {
-        let (bucket, key) = (&self.bucket, &self.key);
-        let range = format!("bytes={}-{}", self.wanted.start, self.wanted.end - 1);
-        let build = |root: &str| {
-            bucket
-                .dialect
-                .read(root, key, &self.version)
-                .header(RANGE, range)
-        };
-        let answer = bucket
-            .send(Action::Read(key), Patience::READING, build)
-            .await?;
-        let (head, body) = answer.into_parts();
-        self.check_version(&head.headers).await?;
-        let span = answer::span(head.status, &head.headers, self.size, self.wanted.start);
-        let span = span.map_err(|mismatch| match mismatch {
-            Mismatch::Size => Error::changed(key, "has changed its size"),
-            Mismatch::Malformed(what) => {
-                bucket.bad_answer(&format!("answered a read of {} with {what}", quoted(key)))
+    async fn open(&mut self) -> Result<Stream, Failure> {
+        let mut opened = self.request().await;
+        if let Err(failure) = &mut opened
+            && failure.error.kind() == ErrorKind::Changed
+            && self.old_id.is_none()
+        {
+            self.old_id = self
+                .bucket
+                .find_old_version(&self.key, &self.version)
+                .await?;
+            if self.old_id.is_some() {
+                failure.again = Again::Now;
             }
-        })?;
-        Ok(Stream { body, span })
+        }
+        opened
+    }
+
+    async fn request(&mut self) -> Result<Stream, Failure> {
+        let (bucket, key) = (&self.bucket, &self.key);
+        let answer = bucket.send(Action::Read(key), Patience::READING, |root| {
+            self.build(root)
+        });
+        let (head, body) = answer.await?.into_parts();
+        self.check_version(&head.headers).await?;
+        let (what, again) =
+            match answer::span(head.status, &head.headers, self.size, self.wanted.start) {
+                Ok(span) => return Ok(Stream { body, span }),
+                Err(Mismatch::Malformed(what)) => (what, Again::Never),
+                Err(Mismatch::Recoded) => {
+                    let has_tried = std::mem::replace(&mut self.accepts_gzip, true);
+                    let again = if has_tried { Again::Never } else { Again::Now };
+                    ("a body that is recoded or not of the listed size", again)
+                }
+            };
+        let error = bucket.bad_answer(&format!("answered a read of {} with {what}", quoted(key)));
+        Err(Failure { error, again })
+    }
+
+    fn build(&self, root: &str) -> Builder {
+        let mut request = match &self.old_id {
+            Some(id) => s3_versions::read(root, &self.key, &self.version, id),
+            None => self.bucket.dialect.read(root, &self.key, &self.version),
+        };
+        if let Some(headers) = request.headers_mut().filter(|_| self.accepts_gzip) {
+            headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
+        }
+        request.header(
+            RANGE,
+            format!("bytes={}-{}", self.wanted.start, self.wanted.end - 1),
+        )
     }
 
     /// A store may ignore the request's condition, so the answer has to name its version. If it

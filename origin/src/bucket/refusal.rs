@@ -165,6 +165,7 @@ impl Refusal {
     fn denial(&self, scene: &Scene<'_>, bucket: &str, said: &str) -> String {
         let terms = scene.dialect.terms();
         let (what, right) = match scene.action {
+            Action::List(b"") => ("listing".into(), terms.may_list),
             Action::List(prefix) => (format!("listing {}", quoted(prefix)), terms.may_list),
             Action::Read(key) => (format!("reading {}", quoted(key)), terms.may_read),
         };

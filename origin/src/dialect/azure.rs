@@ -6,7 +6,7 @@ use percent_encoding::percent_decode_str;
 use quick_xml::events::BytesStart;
 
 use super::xml::{self, Xml};
-use super::{Dialect, Location, Malformed, Terms, bare_etag, push_param};
+use super::{Dialect, Location, Malformed, Terms, bare_etag, encode_path, push_param};
 use crate::auth::azure::setting;
 use crate::auth::{self, Signer};
 use crate::list::{Entry, Page, Query, Strategy};
@@ -23,8 +23,8 @@ impl Dialect for Azure {
         &Terms {
             service: "Azure Blob Storage",
             bucket: "container",
-            may_list: "the role Storage Blob Data Reader, or a SAS with list,",
-            may_read: "the role Storage Blob Data Reader, or a SAS with read,",
+            may_list: "the right to list (the role Storage Blob Data Reader)",
+            may_read: "the right to read (the role Storage Blob Data Reader)",
         }
     }
 
@@ -103,7 +103,8 @@ impl Dialect for Azure {
     }
 
     fn read(&self, root: &str, key: &[u8], version: &str) -> Builder {
-        super::read_if_match(root, key, version).header("x-ms-version", API_VERSION)
+        let url = format!("{root}/{}", encode_path(key));
+        super::read_if_match(url, version).header("x-ms-version", API_VERSION)
     }
 }
 

@@ -3,6 +3,9 @@
 mod azure;
 mod gcs;
 mod s3;
+pub(crate) mod s3_versions;
+#[cfg(test)]
+mod tests;
 pub(crate) mod xml;
 
 use std::fmt::Write;
@@ -99,9 +102,14 @@ fn push_param(url: &mut String, name: &str, value: Option<&[u8]>) {
     }
 }
 
-/// The GET of S3 and Azure. The key goes out as it is: `..` and `//` are not resolved.
-fn read_if_match(root: &str, key: &[u8], etag: &str) -> Builder {
-    http::Request::get(format!("{root}/{}", percent_encode(key, PATH)))
+/// A key goes out as it is: `..` and `//` are not resolved.
+fn encode_path(key: &[u8]) -> impl std::fmt::Display {
+    percent_encode(key, PATH)
+}
+
+/// The GET of S3 and Azure.
+fn read_if_match(url: String, etag: &str) -> Builder {
+    http::Request::get(url)
         .header(http::header::IF_MATCH, format!("\"{etag}\""))
         .header(http::header::ACCEPT_ENCODING, "identity")
 }

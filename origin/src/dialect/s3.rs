@@ -4,7 +4,7 @@ use http::request::Builder;
 use percent_encoding::percent_decode;
 
 use super::xml::{self, Xml};
-use super::{Dialect, Location, Malformed, Terms, bare_etag, push_param};
+use super::{Dialect, Location, Malformed, Terms, bare_etag, encode_path, push_param};
 use crate::auth::{self, Signer};
 use crate::list::{Entry, Page, Query, Strategy};
 use crate::{Credentials, Error, SourceSpec};
@@ -102,9 +102,7 @@ impl Dialect for S3 {
     }
 
     fn list(&self, root: &str, query: &Query) -> Builder {
-        let is_host = root.matches('/').count() == 2;
-        let slash = if is_host { "/" } else { "" };
-        let mut url = format!("{root}{slash}?list-type=2&encoding-type=url");
+        let mut url = format!("{}?list-type=2&encoding-type=url", bucket_url(root));
         push_param(&mut url, "prefix", Some(&query.prefix));
         match &query.token {
             Some(token) => push_param(&mut url, "continuation-token", Some(token.as_bytes())),
@@ -147,8 +145,14 @@ impl Dialect for S3 {
     }
 
     fn read(&self, root: &str, key: &[u8], version: &str) -> Builder {
-        super::read_if_match(root, key, version)
+        super::read_if_match(format!("{root}/{}", encode_path(key)), version)
     }
+}
+
+/// A root that is only a host needs a path before a query.
+pub(super) fn bucket_url(root: &str) -> String {
+    let is_host = root.matches('/').count() == 2;
+    format!("{root}{}", if is_host { "/" } else { "" })
 }
 
 fn entry(xml: &mut Xml<'_>) -> Result<Entry, Malformed> {
@@ -166,7 +170,7 @@ fn entry(xml: &mut Xml<'_>) -> Result<Entry, Malformed> {
 }
 
 /// S3 encodes a key as a form does: a space is `+`, and a plus is `%2B`.
-fn decode(key: &mut Vec<u8>) {
+pub(super) fn decode(key: &mut Vec<u8>) {
     key.iter_mut()
         .filter(|byte| **byte == b'+')
         .for_each(|byte| *byte = b' ');

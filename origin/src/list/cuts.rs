@@ -50,11 +50,9 @@ pub(super) fn choose(progress: &Progress<'_>, count: usize) -> Vec<Vec<u8>> {
     let run = scale.minus(&end, &scale.number(&origin));
     // A piece ends with a page that is partly another's, so a short one is mostly waste.
     let shortest = scale.plus(&page, &page).unwrap_or(page);
-    let mut stride = run;
-    if let Some(until) = &until {
-        stride = stride.min(scale.divide(&scale.minus(&scale.number(until), &end), count + 1));
-    }
-    let stride = stride.max(shortest);
+    let limit = until.map_or_else(|| scale.greatest(), |until| scale.number(&until));
+    let even = scale.divide(&scale.minus(&limit, &end), count + 1);
+    let stride = run.min(even).max(shortest);
 
     let mut cuts: Vec<Vec<u8>> = Vec::new();
     let steps = std::iter::successors(Some(end), |at| scale.plus(at, &stride));
@@ -96,6 +94,10 @@ impl Scale {
             below.min(alphabet.len() - 1)
         };
         self.0.iter().enumerate().map(digit).collect()
+    }
+
+    fn greatest(&self) -> Number {
+        self.0.iter().map(|alphabet| alphabet.len() - 1).collect()
     }
 
     /// Stops before a character that a store may refuse in a query, and leaves no path for it to

@@ -5,6 +5,8 @@ mod folders;
 mod page;
 mod plan;
 mod ranges;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 

@@ -1,13 +1,12 @@
 //! What every way of listing has in common: it hands out queries and takes their pages. A plan
 //! does no I/O, so tests run it against a model store.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-
 use super::{Entry, Page, Query};
 
 /// Requests under way at once.
 pub(super) const WIDTH: usize = 64;
-const MAX_EMPTY_PAGES: u32 = 10_000;
+/// Empty pages in a row.
+const MAX_IDLE: u32 = 10_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Strategy {
@@ -43,9 +42,9 @@ pub(super) trait Plan {
 pub(super) struct Cursor {
     pub query: Query,
     pages: u64,
-    empty_pages: u32,
+    idle: u32,
     /// The token of the latest page whose number is a power of two. A cycle comes back to it.
-    landmark: Option<u64>,
+    landmark: Option<String>,
 }
 
 impl Cursor {
@@ -53,7 +52,7 @@ impl Cursor {
         Self {
             query,
             pages: 0,
-            empty_pages: 0,
+            idle: 0,
             landmark: None,
         }
     }
@@ -63,17 +62,21 @@ impl Cursor {
         let Some(token) = page.next.take() else {
             return Ok(false);
         };
-        let mut hasher = DefaultHasher::new();
-        token.hash(&mut hasher);
-        let hash = Some(hasher.finish());
-        let is_empty = page.entries.is_empty() && page.folders.is_empty();
-        self.empty_pages = if is_empty { self.empty_pages + 1 } else { 0 };
-        if hash == self.landmark || self.empty_pages > MAX_EMPTY_PAGES {
-            return Err(Halt::Endless);
+        if page.entries.is_empty() && page.folders.is_empty() {
+            // Even the same token may come back: the store ran out of time and found nothing yet.
+            let is_stuck = self.query.token.as_ref() == Some(&token);
+            self.idle += if is_stuck { MAX_IDLE / 100 } else { 1 };
+        } else {
+            if self.landmark.as_ref() == Some(&token) {
+                return Err(Halt::Endless);
+            }
+            (self.idle, self.pages) = (0, self.pages + 1);
+            if self.pages.is_power_of_two() {
+                self.landmark = Some(token.clone());
+            }
         }
-        self.pages += 1;
-        if self.pages.is_power_of_two() {
-            self.landmark = hash;
+        if self.idle > MAX_IDLE {
+            return Err(Halt::Endless);
         }
         self.query.token = Some(token);
         Ok(true)

@@ -2,7 +2,7 @@
 //! the range is cut into pieces. The ranges always tile the keys, so a bad cut costs one request
 //! and never a key.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 
 use super::cuts::{self, Progress};
 use super::plan::{Cursor, Halt, Plan, WIDTH};
@@ -34,6 +34,7 @@ pub(super) struct Ranges {
     /// Ranges that are ready or under way.
     open: usize,
     cuts_allowed: usize,
+    seams: Seams,
 }
 
 impl Ranges {
@@ -48,6 +49,7 @@ impl Ranges {
             ready: [all].into(),
             open: 1,
             cuts_allowed: FIRST_CUTS - CUTS_PER_PAGE,
+            seams: Seams::default(),
         }
     }
 
@@ -65,7 +67,10 @@ impl Ranges {
             page: entries,
             until: range.until.as_deref(),
         };
-        let cuts = cuts::choose(&progress, self.cuts_allowed.min(WIDTH - self.open));
+        // Between two cuts keys tend to lie in clumps, where a row of guesses is wrong all along.
+        let wanted = if range.until.is_some() { 1 } else { WIDTH };
+        let count = wanted.min(self.cuts_allowed).min(WIDTH - self.open);
+        let cuts = cuts::choose(&progress, count);
         self.cuts_allowed -= cuts.len();
         self.open += cuts.len();
         // Only the last piece keeps the origin. Its strides grow, and the others measure anew.
@@ -122,10 +127,22 @@ impl Plan for Ranges {
                 Err(Halt::Unsuited)
             };
         }
+        if let Some(cut) = &range.cursor.query.after
+            && range.passed.as_ref() == Some(cut)
+            && (!entries.is_empty() || !has_more)
+        {
+            self.seams.meet(
+                cut,
+                Side::After(entries.first().map(|first| first.key.clone())),
+            )?;
+        }
         let last = entries.last().map(|entry| entry.key.clone());
-        let is_past_end = range.until.is_some() && last >= range.until;
-        if let Some(until) = &range.until {
-            entries.truncate(entries.partition_point(|entry| entry.key <= *until));
+        let is_past_end = range.until.is_some() && last > range.until;
+        if let Some(until) = range.until.as_ref().filter(|_| is_past_end) {
+            let inside = entries.partition_point(|entry| entry.key <= *until);
+            if let Some(beyond) = entries.drain(inside..).next() {
+                self.seams.meet(until, Side::Before(beyond.key))?;
+            }
         }
         if is_past_end || !has_more {
             self.open -= 1;
@@ -136,5 +153,32 @@ impl Plan for Ranges {
             self.ready.push_back(range);
         }
         Ok(entries)
+    }
+}
+
+/// The first key after a cut, as the range on that side of it saw it.
+enum Side {
+    Before(Vec<u8>),
+    After(Option<Vec<u8>>),
+}
+
+/// Both neighbours of a cut see the first key after it. That exposes a store which skips keys when
+/// told to begin at one that it does not have.
+#[derive(Default)]
+struct Seams(HashMap<Vec<u8>, Side>);
+
+impl Seams {
+    fn meet(&mut self, cut: &[u8], side: Side) -> Result<(), Halt> {
+        match (self.0.remove(cut), side) {
+            (Some(Side::Before(key)), Side::After(first))
+            | (Some(Side::After(first)), Side::Before(key)) => first
+                .filter(|first| *first <= key)
+                .map(drop)
+                .ok_or(Halt::Unsuited),
+            (_, side) => {
+                self.0.insert(cut.to_vec(), side);
+                Ok(())
+            }
+        }
     }
 }

@@ -104,6 +104,7 @@ impl Service<Uri> for Connector {
 async fn tls_config() -> Result<Arc<ClientConfig>, Fault> {
     static CONFIG: OnceCell<Arc<ClientConfig>> = OnceCell::const_new();
     let load = || {
+        #[allow(deprecated, reason = "only for its lack of post-quantum key exchange")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let builder = ClientConfig::builder_with_provider(provider);
         let builder = builder.with_safe_default_protocol_versions().ok()?;

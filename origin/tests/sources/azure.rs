@@ -1,0 +1,180 @@
+//! Azure against Azurite, which checks signatures.
+
+use futures::StreamExt;
+use http::Request;
+use http::request::Builder;
+use larder_origin::ErrorKind::*;
+use larder_origin::{Credentials, SourceSpec};
+use larder_testbed::content;
+use reqsign_azure_storage::{Credential, RequestSigner};
+use reqsign_core::hash::base64_hmac_sha256;
+
+use crate::crypto::Ring;
+use crate::server::{Server, escape, send_signed};
+use crate::snapshot::{ODD_NAMES, Snapshot, assert_fails, keys, spec};
+
+const ACCOUNT: &str = "larder";
+const KEY: &str = "only-for-tests";
+const KEY_BASE64: &str = "b25seS1mb3ItdGVzdHM=";
+
+struct Azurite(Server);
+
+impl Azurite {
+    async fn start() -> Self {
+        let azurite = Self(Server::start("azurite-blob", |command, port, _| {
+            command.args(["--blobHost", "127.0.0.1", "--blobPort", &port.to_string()]);
+            command.args(["--disableTelemetry", "--inMemoryPersistence", "--silent"]);
+            command.env("AZURITE_ACCOUNTS", format!("{ACCOUNT}:{KEY_BASE64}"));
+        }));
+        let container = format!("{}/data?restype=container", azurite.endpoint());
+        send(Request::put(container), b"").await;
+        azurite
+    }
+
+    fn endpoint(&self) -> String {
+        format!("{}/{ACCOUNT}", self.0.endpoint())
+    }
+
+    fn blob(&self, key: &str) -> Builder {
+        let url = format!("{}/data/{}", self.endpoint(), escape(key));
+        Request::put(url).header("x-ms-blob-type", "BlockBlob")
+    }
+
+    fn spec(&self, url: &str) -> SourceSpec {
+        spec(url, &self.endpoint())
+    }
+}
+
+async fn send(request: Builder, body: &[u8]) {
+    let key = Credential::with_shared_key(ACCOUNT, KEY_BASE64);
+    send_signed(
+        RequestSigner::new(),
+        &key,
+        request.header("x-ms-version", "2021-12-02"),
+        body,
+    )
+    .await;
+}
+
+fn account_key(key: &str) -> Credentials {
+    keys(&[("AZURE_STORAGE_ACCOUNT_KEY", key)])
+}
+
+/// An account SAS that may read and list until `expiry`.
+fn sas(expiry: &str) -> Credentials {
+    let signed = format!("{ACCOUNT}\nrl\nb\nco\n\n{expiry}\n\n\n2019-12-12\n");
+    let signature = escape(&base64_hmac_sha256(&Ring, KEY.as_bytes(), signed.as_bytes()).unwrap());
+    let token = format!("?sv=2019-12-12&ss=b&srt=co&sp=rl&se={expiry}&sig={signature}");
+    keys(&[("AZURE_STORAGE_SAS_TOKEN", &token)])
+}
+
+#[tokio::test]
+async fn odd_keys_are_read_as_stored_until_they_change() {
+    let azurite = Azurite::start().await;
+    for name in ODD_NAMES {
+        send(azurite.blob(&format!("my set/{name}")), name.as_bytes()).await;
+    }
+    let large = content::bytes(1, 3 << 20);
+    send(
+        azurite
+            .blob("my set/large")
+            .header("x-ms-blob-content-encoding", "gzip"),
+        &large,
+    )
+    .await;
+    for folder in ["my set/hollow", "my set/猫"] {
+        send(
+            azurite
+                .blob(folder)
+                .header("x-ms-meta-hdi_isfolder", "true"),
+            b"",
+        )
+        .await;
+    }
+
+    let snapshot = Snapshot::take(azurite.spec("az://data/my set"), account_key(KEY_BASE64));
+    let snapshot = snapshot.await.unwrap();
+    snapshot.assert_holds(&ODD_NAMES).await;
+    assert_eq!(
+        (snapshot.files.len(), snapshot.skipped),
+        (ODD_NAMES.len() + 1, 0)
+    );
+    assert!(snapshot.folders.contains(&"hollow".into()));
+    assert!(snapshot.read_range("large", 5..2 << 20).await.unwrap() == large[5..2 << 20]);
+
+    send(azurite.blob("my set/a b"), b"new").await;
+    send(azurite.blob("my set/a+b").method("DELETE"), b"").await;
+    assert_fails(snapshot.read("a b"), Changed, &["has changed"]).await;
+    assert_fails(snapshot.read("a+b"), Changed, &["my set/a+b"]).await;
+}
+
+#[tokio::test]
+async fn a_listing_of_many_pages_is_whole() {
+    let azurite = Azurite::start().await;
+    let mut names: Vec<_> = (0..5010).map(|n| format!("set/{}/{n}", n % 3)).collect();
+    names.push("top".into());
+    futures::stream::iter(&names)
+        .for_each_concurrent(8, |name| send(azurite.blob(name), b""))
+        .await;
+    names.sort();
+    let snapshot = Snapshot::take(azurite.spec("az://data"), account_key(KEY_BASE64))
+        .await
+        .unwrap();
+    assert!(snapshot.names() == names, "{} files", snapshot.files.len());
+}
+
+#[tokio::test]
+async fn each_kind_of_key_works_and_each_mistake_is_named() {
+    let azurite = Azurite::start().await;
+    send(azurite.blob("one"), b"one").await;
+    let take = |url, credentials| Snapshot::take(azurite.spec(url), credentials);
+
+    take("az://data", sas("2099-01-01"))
+        .await
+        .unwrap()
+        .assert_holds(&["one"])
+        .await;
+    let string = format!(
+        "AccountName={ACCOUNT};AccountKey={KEY_BASE64};BlobEndpoint={}",
+        azurite.endpoint()
+    );
+    let connected = Snapshot::take(
+        spec("az://data", ""),
+        keys(&[("AZURE_STORAGE_CONNECTION_STRING", &string)]),
+    );
+    connected.await.unwrap().assert_holds(&["one"]).await;
+
+    let right = || account_key(KEY_BASE64);
+    assert_fails(
+        take("az://nope", right()),
+        NotFound,
+        &["container \"nope\""],
+    )
+    .await;
+    assert_fails(take("az://data/one", right()), Empty, &["one object"]).await;
+    assert_fails(
+        take("az://data", account_key("d3Jvbmc=")),
+        Denied,
+        &["credentials"],
+    )
+    .await;
+    assert_fails(
+        take("az://data", account_key("not base64")),
+        Denied,
+        &["base64"],
+    )
+    .await;
+    assert_fails(
+        take("az://data", keys(&[])),
+        Denied,
+        &["AZURE_STORAGE_SAS_TOKEN"],
+    )
+    .await;
+    let message = assert_fails(
+        take("az://data", sas("2001-01-01")),
+        Denied,
+        &["credentials"],
+    )
+    .await;
+    assert!(!message.contains("sig="));
+}

@@ -1,0 +1,160 @@
+//! A real folder as a source.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileExt, symlink};
+use std::path::{Path, PathBuf};
+
+use larder_origin::ErrorKind::*;
+use larder_origin::{Credentials, Error};
+use larder_testbed::content;
+use rustix::fs::{CWD, FileType, Mode, mknodat};
+use tempfile::TempDir;
+
+use crate::snapshot::{ODD_NAMES, Snapshot, assert_fails, keys, spec};
+
+/// A root that holds `names`, each with its name as content, beside a folder `outside`.
+fn root_with(names: &[&str]) -> (TempDir, PathBuf) {
+    let top = TempDir::new().unwrap();
+    let root = top.path().canonicalize().unwrap().join("root");
+    for name in names.iter().chain(&["../outside/x"]) {
+        let path = root.join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, name).unwrap();
+    }
+    (top, root)
+}
+
+async fn take(root: &Path) -> Result<Snapshot, Error> {
+    Snapshot::take(spec(&format!("file://{}", root.display()), ""), keys(&[])).await
+}
+
+fn fifo(path: PathBuf) {
+    mknodat(CWD, path, FileType::Fifo, Mode::RWXU, 0).unwrap();
+}
+
+#[tokio::test]
+async fn a_tree_is_listed_whole_and_read_in_ranges() {
+    let many: Vec<_> = (0..3000)
+        .map(|n| format!("{}/{n}", ["flat", "a/b/c"][n % 2]))
+        .collect();
+    let names: Vec<_> = many.iter().map(String::as_str).chain(ODD_NAMES).collect();
+    let (_top, root) = root_with(&names);
+    fs::create_dir(root.join("hollow")).unwrap();
+    fs::write(root.join(OsStr::from_bytes(b"latin\xe9")), "latin\u{fffd}").unwrap();
+    content::write_file(&root.join("large"), 1, 3 << 20);
+
+    let snapshot = take(&root).await.unwrap();
+    assert_eq!(snapshot.files.len(), names.len() + 2);
+    snapshot.assert_holds(&names).await;
+    snapshot.assert_holds(&["latin\u{fffd}"]).await;
+    assert!(snapshot.folders.contains(&"hollow".into()));
+    let range = snapshot
+        .read_range("large", 7..(3 << 20) - 1)
+        .await
+        .unwrap();
+    assert!(range == content::at(1, 7, (3 << 20) - 8));
+}
+
+#[tokio::test]
+async fn only_links_to_files_under_the_root_are_followed() {
+    let (_top, root) = root_with(&["sub/x"]);
+    fifo(root.join("fifo"));
+    for (link, target) in [
+        ("relative", "sub/x".into()),
+        ("absolute", root.join("sub/x")),
+        ("chained", "relative".into()),
+        ("escape", "../outside/x".into()),
+        ("escape-folder", root.join("../outside")),
+        ("escape-chained", "escape-folder/x".into()),
+        ("sub/up", "..".into()),
+        ("loop", "loop".into()),
+        ("dangling", "nothing".into()),
+        ("to-fifo", "fifo".into()),
+    ] {
+        symlink::<PathBuf, _>(target, root.join(link)).unwrap();
+    }
+    let snapshot = take(&root).await.unwrap();
+    assert_eq!(
+        snapshot.names(),
+        ["absolute", "chained", "relative", "sub/x"]
+    );
+    for name in snapshot.names() {
+        assert_eq!(snapshot.read(name).await.unwrap(), b"sub/x");
+    }
+}
+
+#[tokio::test]
+async fn a_link_or_a_fifo_swapped_in_after_the_listing_is_not_read() {
+    let (_top, root) = root_with(&["file", "pipe", "sub/x"]);
+    let mut snapshot = take(&root).await.unwrap();
+    // With the outside file's own version, only the confinement stands in the way.
+    let outside = take(&root.with_file_name("outside"))
+        .await
+        .unwrap()
+        .files
+        .remove("x")
+        .unwrap();
+    for name in ["file", "sub/x", "../outside/x"] {
+        let object = larder_origin::ObjectRef {
+            path: name.into(),
+            ..outside.clone()
+        };
+        snapshot.files.insert(name.into(), object);
+    }
+    fs::remove_dir_all(&root).unwrap();
+    fs::create_dir(&root).unwrap();
+    symlink("../outside/x", root.join("file")).unwrap();
+    symlink("../outside", root.join("sub")).unwrap();
+    fifo(root.join("pipe"));
+    for name in snapshot.names() {
+        assert_fails(snapshot.read(name), Changed, &["replaced"]).await;
+    }
+}
+
+#[tokio::test]
+async fn a_file_written_during_a_read_fails_it_even_with_its_mtime_set_back() {
+    let (_top, root) = root_with(&[]);
+    content::write_file(&root.join("x"), 1, 3 << 20);
+    let snapshot = take(&root).await.unwrap();
+    let mut download = snapshot
+        .source
+        .read(snapshot.files["x"].clone(), 0..3 << 20);
+    download.next().await.unwrap().unwrap();
+
+    let file = File::options().write(true).open(root.join("x")).unwrap();
+    let mtime = file.metadata().unwrap().modified().unwrap();
+    file.write_all_at(b"new", 2 << 20).unwrap();
+    file.set_modified(mtime).unwrap();
+    assert_fails(download.next(), Changed, &["root/x", "has changed"]).await;
+}
+
+#[tokio::test]
+async fn only_the_process_itself_may_name_a_root_through_a_link() {
+    let (_top, root) = root_with(&["x"]);
+    let link = root.join("link");
+    symlink("../outside", &link).unwrap();
+    assert_fails(take(&link), Denied, &["symbolic link", "real path"]).await;
+    let own = Snapshot::take(
+        spec(&format!("file://{}", link.display()), ""),
+        Credentials::Ambient,
+    );
+    assert_eq!(own.await.unwrap().read("x").await.unwrap(), b"../outside/x");
+}
+
+#[tokio::test]
+async fn each_mistake_is_named_with_its_fix() {
+    let (_top, root) = root_with(&["x"]);
+    fs::create_dir_all(root.join("hollow/sub")).unwrap();
+    fifo(root.join("fifo"));
+    assert_fails(
+        take(&root.join("nope")),
+        NotFound,
+        &["root/nope", "does not exist"],
+    )
+    .await;
+    assert_fails(take(&root.join("fifo")), NotFound, &["does not exist"]).await;
+    assert_fails(take(&root.join("x")), Empty, &["one file"]).await;
+    assert_fails(take(&root.join("hollow")), Empty, &["no files"]).await;
+}

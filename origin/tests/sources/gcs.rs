@@ -1,0 +1,95 @@
+//! Google Cloud Storage against its emulator, which ignores a read's generation and names none in
+//! its answer.
+
+use http::Request;
+use larder_origin::ErrorKind::*;
+use larder_origin::SourceSpec;
+use larder_testbed::content;
+
+use crate::server::{Server, escape, send};
+use crate::snapshot::{ODD_NAMES, Snapshot, assert_fails, keys, spec};
+
+fn start() -> Server {
+    Server::start("gcp-storage-emulator", |command, port, _| {
+        command.args(["start", "--host", "127.0.0.1", "--port", &port.to_string()]);
+        command.args(["--in-memory", "--quiet", "--default-bucket", "data"]);
+    })
+}
+
+async fn put(server: &Server, key: &str, body: &[u8]) {
+    let (endpoint, name) = (server.endpoint(), escape(key));
+    let url = format!("{endpoint}/upload/storage/v1/b/data/o?uploadType=media&name={name}");
+    send(
+        Request::post(url).header("content-type", "application/octet-stream"),
+        body,
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn odd_keys_are_read_as_stored_until_they_change() {
+    let server = start();
+    for name in ODD_NAMES {
+        put(&server, &format!("my set/{name}"), name.as_bytes()).await;
+    }
+    let large = content::bytes(1, 3 << 20);
+    put(&server, "my set/large", &large).await;
+
+    let token = keys(&[("GOOGLE_OAUTH_ACCESS_TOKEN", "only-for-tests")]);
+    let snapshot = Snapshot::take(spec("gs://data/my set", &server.endpoint()), token)
+        .await
+        .unwrap();
+    snapshot.assert_holds(&ODD_NAMES).await;
+    assert_eq!(snapshot.files.len(), ODD_NAMES.len() + 1);
+    assert!(snapshot.read_range("large", 5..2 << 20).await.unwrap() == large[5..2 << 20]);
+
+    put(&server, "my set/a b", b"new").await;
+    let object = format!("{}/storage/v1/b/data/o/my%20set%2Fa%2Bb", server.endpoint());
+    send(Request::delete(object), b"").await;
+    assert_fails(snapshot.read("a b"), Changed, &["has changed"]).await;
+    assert_fails(snapshot.read("a+b"), Changed, &["was deleted"]).await;
+}
+
+#[tokio::test]
+async fn each_mistake_is_named_with_its_fix() {
+    let server = start();
+    put(&server, "one", b"1").await;
+    let spec = |url| spec(url, &server.endpoint());
+    let public = |url| {
+        Snapshot::take(
+            SourceSpec {
+                anonymous: true,
+                ..spec(url)
+            },
+            keys(&[]),
+        )
+    };
+    assert_fails(
+        public("gs://nope"),
+        NotFound,
+        &["\"nope\"", "does not exist"],
+    )
+    .await;
+    assert_fails(public("gs://data/none"), Empty, &["no files"]).await;
+    assert_fails(public("gs://data/one"), Empty, &["one object"]).await;
+
+    let with = |json| {
+        Snapshot::take(
+            spec("gs://data"),
+            keys(&[("GOOGLE_APPLICATION_CREDENTIALS", json)]),
+        )
+    };
+    assert_fails(
+        with(""),
+        Denied,
+        &["no credentials", "GOOGLE_APPLICATION_CREDENTIALS"],
+    )
+    .await;
+    assert_fails(with("key.json"), Denied, &["not its path"]).await;
+    assert_fails(
+        with(r#"{"type": "external_account"}"#),
+        Denied,
+        &["service_account"],
+    )
+    .await;
+}

@@ -1,0 +1,16 @@
+//! Sources as their callers use them: against real servers, a misbehaving one, and real folders.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod ambient;
+mod azure;
+mod bad_input;
+#[path = "../../src/auth/crypto.rs"]
+mod crypto;
+mod folder;
+mod gcs;
+mod listing;
+mod minio;
+mod reading;
+mod server;
+mod snapshot;

@@ -1,0 +1,222 @@
+//! S3 against MinIO, which checks signatures.
+
+use std::path::Path;
+use std::time::Duration;
+
+use futures::StreamExt;
+use http::Request;
+use http::request::Builder;
+use larder_origin::ErrorKind::*;
+use larder_origin::{Credentials, SourceSpec};
+use larder_testbed::s3::Client;
+use larder_testbed::{content, wait_until};
+use reqsign_aws_v4::{Credential, RequestSigner};
+
+use crate::server::{Server, escape, send_signed};
+use crate::snapshot::{ODD_NAMES, Snapshot, assert_fails, aws_keys, spec};
+
+const USER: &str = "larder";
+const PASSWORD: &str = "only-for-tests";
+/// Not the region that a client tries first.
+const REGION: &str = "eu-north-1";
+
+pub fn right_keys() -> Credentials {
+    aws_keys(USER, PASSWORD)
+}
+
+/// With `certificates`, it speaks TLS.
+pub fn launch(certificates: Option<&Path>) -> Server {
+    Server::start("minio", |command, port, home| {
+        command.args([
+            "server",
+            "--quiet",
+            "--address",
+            &format!("127.0.0.1:{port}"),
+        ]);
+        command
+            .arg("--certs-dir")
+            .arg(certificates.unwrap_or(home))
+            .arg(home.join("data"));
+        command.envs([
+            ("MINIO_ROOT_USER", USER),
+            ("MINIO_ROOT_PASSWORD", PASSWORD),
+            ("MINIO_SITE_REGION", REGION),
+            ("MINIO_BROWSER", "off"),
+            ("MINIO_UPDATE", "off"),
+        ]);
+    })
+}
+
+struct Minio(Server);
+
+impl Minio {
+    async fn start() -> Self {
+        let minio = Self(launch(None));
+        wait_until(Duration::from_secs(120), || {
+            let mut client = Client::connect(([127, 0, 0, 1], minio.0.port).into()).unwrap();
+            client
+                .ask("GET", "/minio/health/cluster", &[])
+                .is_ok_and(|reply| reply.status == 200)
+        });
+        minio
+            .send(Request::put(format!("{}/data", minio.0.endpoint())), b"")
+            .await;
+        minio
+    }
+
+    async fn send(&self, request: Builder, body: &[u8]) {
+        let key = Credential {
+            access_key_id: USER.into(),
+            secret_access_key: PASSWORD.into(),
+            ..Credential::default()
+        };
+        send_signed(RequestSigner::new("s3", REGION), &key, request, body).await;
+    }
+
+    fn url(&self, key: &str) -> String {
+        format!("{}/data/{}", self.0.endpoint(), escape(key))
+    }
+
+    async fn put(&self, key: &str, body: &[u8]) {
+        self.send(Request::put(self.url(key)), body).await;
+    }
+
+    fn spec(&self, url: &str) -> SourceSpec {
+        spec(url, &self.0.endpoint())
+    }
+}
+
+#[tokio::test]
+async fn odd_keys_are_read_as_stored_until_they_change() {
+    let minio = Minio::start().await;
+    let names = [&ODD_NAMES[..], &["bell\x07", "line\nend"]].concat();
+    for name in &names {
+        minio
+            .put(&format!("my set+1/{name}"), name.as_bytes())
+            .await;
+    }
+    let large = content::bytes(1, 3 << 20);
+    let encoded = Request::put(minio.url("my set+1/large")).header("content-encoding", "gzip");
+    minio.send(encoded, &large).await;
+    minio.put("my set+1/hollow/", b"").await;
+    minio.put("my set+10/other", b"other").await;
+
+    let snapshot = Snapshot::take(minio.spec("s3://data/my set+1"), right_keys())
+        .await
+        .unwrap();
+    snapshot.assert_holds(&names).await;
+    assert_eq!(snapshot.files.len(), names.len() + 1);
+    assert!(snapshot.folders.contains(&"hollow".into()));
+    assert!(snapshot.read_range("large", 5..2 << 20).await.unwrap() == large[5..2 << 20]);
+
+    minio.put("my set+1/a b", b"new").await;
+    minio
+        .send(Request::delete(minio.url("my set+1/a+b")), b"")
+        .await;
+    assert_fails(
+        snapshot.read("a b"),
+        Changed,
+        &["my set+1/a b", "has changed"],
+    )
+    .await;
+    assert_fails(snapshot.read("a+b"), Changed, &["was deleted"]).await;
+}
+
+#[tokio::test]
+async fn a_listing_of_many_pages_is_whole() {
+    let minio = Minio::start().await;
+    // Folders and files whose order differs between a sort by key and a walk by name.
+    let shapes = ["{}/x", "{}.txt", "{}-a/y z", "{}/deep/er"];
+    let mut names: Vec<_> = (0..3300)
+        .map(|n| shapes[n % 4].replace("{}", &format!("{:04}", n / 4)))
+        .collect();
+    futures::stream::iter(&names)
+        .for_each_concurrent(16, |name| minio.put(name, b"x"))
+        .await;
+    names.sort();
+    let snapshot = Snapshot::take(minio.spec("s3://data"), right_keys())
+        .await
+        .unwrap();
+    assert!(snapshot.names() == names, "{} files", snapshot.files.len());
+}
+
+#[tokio::test]
+async fn each_mistake_is_named_with_its_fix() {
+    let minio = Minio::start().await;
+    minio.put("set/one", b"1").await;
+    let set = || minio.spec("s3://data/set");
+    let take = |spec| Snapshot::take(spec, right_keys());
+
+    assert_fails(
+        take(minio.spec("s3://nope")),
+        NotFound,
+        &["\"nope\"", "does not exist"],
+    )
+    .await;
+    assert_fails(
+        take(minio.spec("s3://data/Set")),
+        Empty,
+        &["s3://data/Set/", "prefix"],
+    )
+    .await;
+    assert_fails(
+        take(minio.spec("s3://data/set/one")),
+        Empty,
+        &["one object"],
+    )
+    .await;
+    let elsewhere = SourceSpec {
+        region: Some("us-west-2".into()),
+        ..set()
+    };
+    assert_fails(
+        take(elsewhere),
+        InvalidSpec,
+        &["is in the region eu-north-1"],
+    )
+    .await;
+    let anonymous = SourceSpec {
+        anonymous: true,
+        ..set()
+    };
+    assert_fails(take(anonymous), Denied, &["Turn off anonymous"]).await;
+    let tls = spec("s3://data", &minio.0.endpoint().replace("http", "https"));
+    assert_fails(take(tls), Unreachable, &["does not speak TLS", "http://"]).await;
+
+    let stranger = Snapshot::take(set(), aws_keys("stranger", PASSWORD));
+    assert_fails(stranger, Denied, &["AWS_ACCESS_KEY_ID"]).await;
+    let mistyped = Snapshot::take(set(), aws_keys(USER, "hunter2"));
+    let message = assert_fails(mistyped, Denied, &["AWS_SECRET_ACCESS_KEY"]).await;
+    assert!(!message.contains("hunter2"));
+
+    let echoed = aws_keys(&format!("{USER}\n"), &format!("{PASSWORD}\n"));
+    assert_eq!(
+        Snapshot::take(set(), echoed).await.unwrap().names(),
+        ["one"]
+    );
+}
+
+#[tokio::test]
+async fn a_bucket_that_keeps_versions_still_serves_the_listed_ones() {
+    let minio = Minio::start().await;
+    minio.put("before", b"before").await;
+    let versioning = Request::put(format!("{}/data?versioning", minio.0.endpoint()));
+    let enabled = b"<VersioningConfiguration><Status>Enabled</Status></VersioningConfiguration>";
+    minio.send(versioning, enabled).await;
+    for (key, body) in [
+        ("a +b", "older"),
+        ("a +b", "a +b"),
+        ("a +b2", "a +b"),
+        ("gone", "gone"),
+    ] {
+        minio.put(key, body.as_bytes()).await;
+    }
+    let snapshot = Snapshot::take(minio.spec("s3://data"), right_keys())
+        .await
+        .unwrap();
+    for key in ["before", "a +b", "a +b"] {
+        minio.put(key, b"newer").await;
+    }
+    minio.send(Request::delete(minio.url("gone")), b"").await;
+    snapshot.assert_holds(&["before", "a +b", "gone"]).await;
+}
