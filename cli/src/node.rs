@@ -45,6 +45,8 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
+    // First, since a container's first process would lose a signal that it does not listen for.
+    let stop = crate::terminated();
     let mut registry = Registry::default();
     let config = NodeConfig {
         cache_dir: args.cache_dir.clone(),
@@ -66,5 +68,5 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     if let Some(address) = args.metrics {
         crate::metrics::serve(address, registry).await?;
     }
-    Ok(service.run(crate::terminated()).await?)
+    Ok(service.run(stop).await?)
 }
