@@ -1,0 +1,96 @@
+//! Never a wrong byte, whatever happens to the bucket or the cache.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use larder_testbed::content;
+use larder_testbed::s3::Fault;
+use rustix::io::Errno;
+
+use crate::bucket::{Bucket, MIB, metric, settle};
+
+fn errno<T: std::fmt::Debug>(result: std::io::Result<T>) -> Errno {
+    Errno::from_io_error(&result.unwrap_err()).unwrap()
+}
+
+#[test]
+fn a_changed_object_fails_the_read_instead_of_mixing_bytes() {
+    for fault in [None, Some(Fault::IgnoreIfMatch)] {
+        let mut bucket = Bucket::new(3, 40 * MIB);
+        let mount = bucket.command().start();
+        let half_read = File::open(mount.path().join("0")).unwrap();
+        bucket.check_range(&half_read, 0, 0, 4096);
+        bucket.check(mount.path(), 1);
+        settle(&mount);
+        (0..2).for_each(|file| bucket.overwrite(file, 99));
+        bucket.server.delete(Bucket::key(2));
+        bucket.server.on_request(move |_| fault.clone());
+        mount.drop_page_cache();
+
+        let mut bytes = vec![0; 4096];
+        assert_eq!(
+            errno(half_read.read_exact_at(&mut bytes, 30 << 20)),
+            Errno::IO
+        );
+        half_read.read_exact_at(&mut bytes, 0).unwrap();
+        assert!(bytes == content::bytes(0, 4096));
+        assert!(std::fs::read(mount.path().join("1")).unwrap() == content::bytes(1, 40 * MIB));
+        assert_eq!(
+            errno(std::fs::read(mount.path().join("2")).map(drop)),
+            Errno::IO
+        );
+        assert!(mount.stderr().contains("path=\"0\""), "{}", mount.stderr());
+    }
+}
+
+#[test]
+fn a_failed_read_works_again_once_the_source_does() {
+    let bucket = Bucket::new(1, 1000);
+    let mount = bucket.command().start();
+    bucket.server.on_request(|_| Some(Fault::Status(403)));
+    assert_eq!(errno(std::fs::read(mount.path().join("0"))), Errno::IO);
+    assert!(metric(&mount, "larder_read_errors_total", &[]) > 0);
+    bucket.server.heal();
+    bucket.check(mount.path(), 0);
+}
+
+fn damage_every_file(cache: &Path, damage: fn(&Path)) {
+    let files = cache.join("blocks").read_dir().unwrap();
+    let data = files.map(|file| file.unwrap().path());
+    let data: Vec<_> = data
+        .filter(|path| path.extension().unwrap() == "data")
+        .collect();
+    assert!(!data.is_empty());
+    data.iter().for_each(|path| damage(path));
+}
+
+#[test]
+fn damaged_cache_files_cost_a_download_and_never_a_wrong_byte() {
+    fn open(path: &Path) -> File {
+        File::options().write(true).open(path).unwrap()
+    }
+    let damages: [fn(&Path); 4] = [
+        |path| open(path).write_all_at(b"damage", 70_000).unwrap(),
+        |path| open(path).set_len(70_000).unwrap(),
+        |path| open(path).write_all_at(b"longer", 2 << 20).unwrap(),
+        |path| std::fs::remove_file(path).unwrap(),
+    ];
+    for (files, size) in [(30, 100_000), (3, MIB)] {
+        for (damage, is_running) in damages.into_iter().flat_map(|d| [(d, true), (d, false)]) {
+            let (bucket, cache) = (Bucket::new(files, size), tempfile::tempdir().unwrap());
+            let start = || bucket.command().cache_dir(cache.path()).start();
+            let mut mount = start();
+            bucket.epoch(&mount, 1);
+            if !is_running {
+                mount.terminate();
+            }
+            damage_every_file(cache.path(), damage);
+            if !is_running {
+                mount = start();
+            }
+            assert!(bucket.epoch(&mount, 2) > 0);
+            assert_eq!(bucket.epoch(&mount, 3), 0);
+        }
+    }
+}
