@@ -14,6 +14,7 @@ use crate::dataset::Dataset;
 use crate::entrant::{Contestant, Entrant};
 use crate::reader::walk;
 use crate::scale::{FULL, PATIENCE, QUICK, Scale};
+use crate::watchdog::Watchdog;
 use crate::{Args, rivals};
 
 const TMPFS: rustix::fs::FsWord = 0x0102_1994;
@@ -129,11 +130,17 @@ impl Arena {
         let process = process.map_err(|Exited { status, stderr }| {
             anyhow!("it did not mount ({status}): {}", stderr.trim())
         })?;
-        Ok(Mounted {
+        let mut mounted = Mounted {
+            watchdog: None,
             process,
             cache,
             _at: at,
-        })
+        };
+        let lifetime = PATIENCE * self.runs.max(3) as u32;
+        mounted.watchdog = mounted
+            .daemon()
+            .map(|daemon| Watchdog::start(daemon.pid(), lifetime));
+        Ok(mounted)
     }
 
     /// Waits until the daemon has stopped fetching and storing, and the disk has caught up.
@@ -160,7 +167,8 @@ impl Arena {
 
 /// A dataset as one entrant shows it. Dropping it ends the daemon and deletes its cache.
 pub struct Mounted {
-    // Declared first: the mount must go before its folders do.
+    watchdog: Option<Watchdog>,
+    // Declared before the folders, since the mount must go first.
     process: Process,
     cache: TempDir,
     _at: TempDir,
@@ -211,6 +219,7 @@ impl Mounted {
 
 impl Drop for Mounted {
     fn drop(&mut self) {
+        self.watchdog = None;
         // Lets it clear what it keeps outside its cache folder.
         if let Process::Larder(mount) = &mut self.process {
             mount.terminate();

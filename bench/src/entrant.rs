@@ -1,6 +1,8 @@
 //! Who is measured, and the rounds in which they take turns.
 
-use anyhow::Result;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use anyhow::{Result, anyhow};
 use serde::Serialize;
 
 use crate::row::{Figure, Sample};
@@ -50,11 +52,12 @@ impl Entrant {
 
 /// Measures each entrant once a round, so that a slow minute of the machine slows all alike.
 ///
-/// Only each contestant's fastest setting goes on after the first round. An entrant that fails
+/// Only each contestant's fastest setting goes on after the first `trials`. An entrant that fails
 /// is out, and keeps no sample.
 pub fn rounds(
     title: &str,
     entrants: &[Entrant],
+    trials: usize,
     count: usize,
     mut measure: impl FnMut(Entrant) -> Result<Sample>,
 ) -> Vec<Figure> {
@@ -69,7 +72,9 @@ pub fn rounds(
         let first = round % turns.len().max(1);
         turns.rotate_left(first);
         for figure in turns {
-            match measure(figure.entrant) {
+            // The testbed panics when a daemon dies under it, which must not cost the other figures.
+            let outcome = catch_unwind(AssertUnwindSafe(|| measure(figure.entrant)));
+            match outcome.unwrap_or_else(|_| Err(anyhow!("a fixture panicked; see above"))) {
                 Ok(sample) => figure.samples.push(sample),
                 Err(error) => {
                     eprintln!("  {} failed: {error:#}", figure.entrant.contestant.name());
@@ -78,7 +83,7 @@ pub fn rounds(
                 }
             }
         }
-        if round == 0 {
+        if round + 1 == trials {
             keep_the_best(&mut figures);
         }
     }
@@ -112,7 +117,7 @@ mod tests {
             contestant: Contestant::Larder,
             setting: "1",
         }];
-        let figures = rounds("", &[&rclone[..], &larder].concat(), 3, |entrant| {
+        let figures = rounds("", &[&rclone[..], &larder].concat(), 1, 3, |entrant| {
             Ok(Sample::new(entrant.setting.parse()?))
         });
         let seen: Vec<_> = figures

@@ -10,9 +10,11 @@ mod reader;
 mod rivals;
 mod row;
 mod scale;
+mod watchdog;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::process::ExitCode;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
@@ -48,8 +50,17 @@ struct Args {
     dir: PathBuf,
 }
 
-fn main() -> Result<()> {
-    let args = Args::parse();
+fn main() -> ExitCode {
+    match run(&Args::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("larder-bench: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(args: &Args) -> Result<()> {
     let start = Instant::now();
     let mut report = Report {
         measurement: !args.quick,
@@ -59,7 +70,7 @@ fn main() -> Result<()> {
     if !args.no_rivals {
         report.setup.extend(rivals::versions()?);
     }
-    let arena = Arena::new(&args)?;
+    let arena = Arena::new(args)?;
     for case in Case::value_variants() {
         if args.only.is_empty() || args.only.contains(case) {
             report.rows.extend(case.run(&arena));

@@ -15,47 +15,45 @@ const RCLONE: &str = "--read-only --no-modtime --use-server-modtime --no-checksu
     --vfs-fast-fingerprint --dir-cache-time 1000h --attr-timeout 1000h --poll-interval 0 \
     --vfs-cache-max-age 1000h --max-read-ahead 1M --s3-no-check-bucket --s3-list-version 2";
 
+/// `mount` and `mount2` are rclone's two FUSE front ends. The second is hidden, and faster.
 pub fn rclone_settings(case: Case) -> &'static [&'static str] {
     match case {
-        Case::WarmLarge | Case::WarmSmall => {
-            &["--vfs-cache-mode full", "--vfs-cache-mode full --direct-io"]
-        }
+        Case::WarmLarge | Case::WarmSmall => &[
+            "mount2 --vfs-cache-mode full",
+            "mount2 --vfs-cache-mode full --direct-io",
+        ],
         Case::ColdLarge => &[
-            "--vfs-read-chunk-streams 16 --vfs-read-chunk-size 4M",
-            "--vfs-read-chunk-streams 16 --vfs-read-chunk-size 16M",
-            "--vfs-read-chunk-streams 32 --vfs-read-chunk-size 8M --direct-io",
-            "--vfs-read-chunk-streams 16 --vfs-read-chunk-size 8M --direct-io",
-            "--vfs-read-chunk-streams 16 --vfs-read-chunk-size 8M --direct-io --buffer-size 0",
-            "--vfs-read-chunk-streams 16 --vfs-read-chunk-size 8M --direct-io --buffer-size 128M",
-            "--vfs-read-chunk-streams 16 --vfs-read-chunk-size 8M --vfs-cache-mode full --vfs-read-ahead 512M",
+            "mount --vfs-read-chunk-streams 16 --vfs-read-chunk-size 4M",
+            "mount2 --vfs-read-chunk-streams 16 --vfs-read-chunk-size 8M --direct-io --buffer-size 0",
+            "mount2 --vfs-read-chunk-streams 32 --vfs-read-chunk-size 4M --direct-io --buffer-size 0",
+            "mount2 --vfs-read-chunk-streams 16 --vfs-read-chunk-size 8M --direct-io",
         ],
         Case::ColdSmall => &[
-            "--vfs-refresh --fast-list",
-            "",
-            "--vfs-refresh --fast-list --direct-io",
-            "--vfs-refresh --fast-list --vfs-cache-mode full",
+            "mount2 --vfs-refresh --fast-list --direct-io --buffer-size 0",
+            "mount2 --vfs-refresh --fast-list --vfs-cache-mode full",
         ],
         // It enforces its size only when it polls.
-        Case::HalfCache => &["--vfs-cache-mode full --vfs-cache-poll-interval 100ms"],
-        Case::Memory => &["--vfs-cache-mode off"],
+        Case::HalfCache => &["mount2 --vfs-cache-mode full --vfs-cache-poll-interval 100ms"],
+        Case::Memory => &["mount2"],
     }
 }
 
 /// Pages and metadata cached for good.
-const S3FS: &str = "ro,use_path_request_style,listobjectsv2,kernel_cache,\
+const S3FS: &str = "ro,use_path_request_style,listobjectsv2,compat_dir,kernel_cache,\
     entry_timeout=3600000,attr_timeout=3600000,negative_timeout=3600000,\
     stat_cache_expire=3600000,max_stat_cache_size=2000000";
 
 /// `use_cache` is given the run's cache folder.
 pub fn s3fs_settings(case: Case) -> &'static [&'static str] {
     match case {
-        Case::WarmLarge | Case::WarmSmall | Case::HalfCache => &["use_cache"],
+        Case::WarmLarge | Case::WarmSmall => &["use_cache"],
+        // It will not start without room for one part for each thread.
+        Case::HalfCache => &["use_cache,max_thread_count=4,multipart_size=5"],
         Case::ColdLarge => &[
             "max_thread_count=16,multipart_size=16",
             "max_thread_count=32,multipart_size=8",
             "max_thread_count=32,multipart_size=64",
             "max_thread_count=32,multipart_size=16,use_cache",
-            "max_thread_count=32,multipart_size=16,direct_io",
         ],
         // It sends a HEAD for each name that it lists, that many at a time.
         Case::ColdSmall => &[
@@ -79,7 +77,7 @@ pub struct Places<'a> {
 pub fn rclone(setting: &str, places: &Places) -> Command {
     let mut command = isolated("rclone", places.cache_dir);
     command
-        .arg("mount")
+        .args(setting.split_whitespace())
         .arg(format!(":s3:{}/{}", places.server.bucket(), places.prefix))
         .arg(places.at)
         .args([
@@ -93,7 +91,7 @@ pub fn rclone(setting: &str, places: &Places) -> Command {
         ])
         .args(["--s3-endpoint", &places.server.endpoint(), "--cache-dir"])
         .arg(places.cache_dir)
-        .args(RCLONE.split_whitespace().chain(setting.split_whitespace()))
+        .args(RCLONE.split_whitespace())
         .args(
             places
                 .cache_size

@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::time::Duration;
 
-use rustix::fs::{Advice, FsWord, fadvise, fstatfs};
+use rustix::fs::{Advice, FileType, FsWord, fadvise, fstat, fstatfs, lstat};
 
 use crate::holds_within;
 
@@ -89,7 +89,8 @@ fn evict_file(file: &File) -> io::Result<bool> {
 /// Files that vanish on the way are passed over: a live cache deletes some.
 fn each_file(path: &Path, visit: &mut dyn FnMut(&Path, &File)) {
     fn walk(path: &Path, visit: &mut dyn FnMut(&Path, &File)) -> io::Result<()> {
-        let kind = path.symlink_metadata()?.file_type();
+        // Not `metadata`: it asks for the birth time too, and s3fs never answers that.
+        let kind = FileType::from_raw_mode(lstat(path)?.st_mode);
         if kind.is_file() {
             visit(path, &File::open(path)?);
         } else if kind.is_dir() {
@@ -108,7 +109,7 @@ fn each_file(path: &Path, visit: &mut dyn FnMut(&Path, &File)) {
 // mincore has no safe wrapper.
 #[allow(unsafe_code)]
 fn measure(file: &File) -> io::Result<Residency> {
-    let len = file.metadata()?.len() as usize;
+    let len = fstat(file)?.st_size as usize;
     if len == 0 {
         return Ok(Residency::default());
     }

@@ -64,7 +64,7 @@ struct Race<'a> {
 
 impl Race<'_> {
     fn row(&self, title: &str, entrants: &[Entrant], times: f64) -> Row {
-        let figures = rounds(title, entrants, self.arena.runs, |entrant| {
+        let figures = rounds(title, entrants, 1, self.arena.runs, |entrant| {
             self.prepare(entrant)?;
             match entrant.contestant {
                 Contestant::Download => download::sample(&self.arena.server, self.dataset),

@@ -1,5 +1,6 @@
 //! The ceiling for a cold read: ranged GETs in parallel, whose bytes go nowhere.
 
+use std::io::Read;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
@@ -13,6 +14,7 @@ use crate::scale::MIB;
 
 const CONNECTIONS: usize = 32;
 const PART: u64 = 8 * MIB;
+const BUFFER: u64 = MIB / 2;
 
 /// Downloads the dataset's first file.
 pub fn sample(server: &S3Server, dataset: &Dataset) -> Result<Sample> {
@@ -20,17 +22,18 @@ pub fn sample(server: &S3Server, dataset: &Dataset) -> Result<Sample> {
     let target = format!("/{}/{}/{}", server.bucket(), dataset.prefix, file.path);
     let next = AtomicU64::new(0);
     let work = || -> Result<()> {
-        let (mut client, mut body) = (Client::connect(server.address())?, Vec::new());
+        let (mut client, mut buffer) =
+            (Client::connect(server.address())?, vec![0; BUFFER as usize]);
         while let start = next.fetch_add(PART, Ordering::Relaxed)
             && start < file.size
         {
             let len = PART.min(file.size - start);
             let range = format!("bytes={start}-{}", start + len - 1);
-            let reply = client.send("GET", &target, &[("Range", &range)], &mut body)?;
-            ensure!(
-                reply.status == 206 && body.len() as u64 == len,
-                "a wrong answer to {range}"
-            );
+            let reply = client.ask("GET", &target, &[("Range", &range)])?;
+            ensure!(reply.status == 206, "status {} for {range}", reply.status);
+            for done in (0..len).step_by(BUFFER as usize) {
+                client.read_exact(&mut buffer[..BUFFER.min(len - done) as usize])?;
+            }
         }
         Ok(())
     };

@@ -12,7 +12,7 @@ use crate::scale::{PATIENCE, READERS};
 const TITLE: &str = "third epoch, cache of half: bytes from cache";
 
 pub fn run(arena: &Arena) -> Row {
-    let figures = rounds(TITLE, &arena.entrants(Case::HalfCache), 1, |entrant| {
+    let figures = rounds(TITLE, &arena.entrants(Case::HalfCache), 1, 1, |entrant| {
         sample(arena, entrant)
     });
     Row::judge(TITLE, "%", Target::AtLeast(47.0), figures)

@@ -13,7 +13,7 @@ use crate::scale::{PATIENCE, READERS};
 pub fn run(arena: &Arena) -> Row {
     let dataset = Dataset::many(&arena.server, arena.folder(), arena.scale.many_files);
     let title = format!("daemon memory, {} files", dataset.files.len());
-    let figures = rounds(&title, &arena.entrants(Case::Memory), 1, |entrant| {
+    let figures = rounds(&title, &arena.entrants(Case::Memory), 1, 1, |entrant| {
         sample(arena, &dataset, entrant)
     });
     Row::judge(&title, "MB", Target::Under(300.0), figures)
@@ -34,7 +34,10 @@ fn sample(arena: &Arena, dataset: &Dataset, entrant: Entrant) -> Result<Sample> 
     let daemon = mounted.daemon().context("no daemon")?;
     let peak = || daemon.peak_rss() as f64 / 1e6;
     let at_mount = peak();
-    let walked = walk(mounted.path(), limit, |file| file.metadata().map(drop))?;
+    // Not `metadata`: it asks for the birth time too, and s3fs never answers that.
+    let walked = walk(mounted.path(), limit, |file| {
+        Ok(rustix::fs::stat(file.path()).map(drop)?)
+    })?;
     let after_walk = peak();
     let pass = workload.under(mounted.path()).pass(to_read, limit)?;
     workload.check(&pass)?;

@@ -114,7 +114,7 @@ impl<'a> Field<'a> {
 
     fn row(&self, title: &str, workload: &Workload, handles: Handles, share: f64) -> Row {
         let entrants: Vec<_> = self.mounts.iter().map(|(entrant, _)| *entrant).collect();
-        let figures = rounds(title, &entrants, 3 * self.arena.runs, |entrant| {
+        let figures = rounds(title, &entrants, 3, 3 * self.arena.runs, |entrant| {
             self.sample(entrant, workload, handles)
         });
         Row::judge(title, self.speed.unit(), Target::OfLocal(share), figures)
