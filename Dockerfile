@@ -8,6 +8,7 @@ COPY . .
 RUN scripts/build /larder && cp /etc/ssl/certs/ca-certificates.crt /
 
 FROM scratch AS prebuilt
+LABEL dev.larder.stage=prebuilt
 COPY larder ca-certificates.crt /
 
 FROM ${PARTS} AS parts

@@ -62,7 +62,7 @@ fn a_pod_that_comes_before_its_dataset_and_secret_starts_once_they_are_there() {
     let all = team.bucket.put([("a", 1000)]);
     team.kubectl("delete secret creds").run();
     let pod = team.pod("reader", PodSpec::inline(json!({"dataset": "images"})));
-    pod.refused(&format!("{}/images", team.namespace));
+    pod.refused("no Dataset \"images\"");
 
     team.dataset("images").not_ready("Secret \"creds\"");
     team.set_secret_key(None);

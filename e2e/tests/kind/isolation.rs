@@ -33,9 +33,13 @@ fn a_pod_of_another_namespace_cannot_mount_the_dataset() {
     other.apply(claim);
     let by_claim = other.pod("by-claim", PodSpec::claim("images"));
 
-    by_name.refused(&format!("{}/images", other.namespace));
-    by_attributes.refused("namespace");
-    as_the_owner.refused(&format!("{}/images", other.namespace));
+    let not_there = format!(
+        "no Dataset \"images\" in the namespace {:?}",
+        other.namespace
+    );
+    by_name.refused(&not_there);
+    by_attributes.refused("only the Datasets of its own namespace");
+    as_the_owner.refused(&not_there);
     other.warning("PersistentVolumeClaim", "images", "already bound");
     assert_eq!(by_claim.phase(), "Pending");
 }
