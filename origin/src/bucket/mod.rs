@@ -173,7 +173,7 @@ impl Bucket {
                 return false;
             }
             location.region.clone_from(&refusal.region);
-        } else if self.anonymous || !used.may_be_stale() {
+        } else if self.anonymous || !refusal.is_about_validity() || !used.may_be_stale() {
             return false;
         }
         *current = self.new_session(location, used.credentials.clone());

@@ -78,6 +78,16 @@ impl Refusal {
         matches!(self.status.as_u16(), 401 | 403) || self.is_expiry()
     }
 
+    /// Whether it is the credentials themselves that were refused, and not just this request.
+    pub fn is_about_validity(&self) -> bool {
+        let codes = [
+            "InvalidAccessKeyId",
+            "SignatureDoesNotMatch",
+            "AuthenticationFailed",
+        ];
+        self.status == 401 || self.is_expiry() || codes.contains(&&*self.code)
+    }
+
     fn is_expiry(&self) -> bool {
         [
             "ExpiredToken",
@@ -151,6 +161,14 @@ impl Refusal {
                     ),
                 },
             ),
+            (400, _, Action::List(prefix)) if !self.code.is_empty() => never(
+                ErrorKind::InvalidSpec,
+                format!(
+                    "{bucket} refused to list {} ({said}). Check the URL's prefix, and that the \
+                     endpoint is the store's API address.",
+                    quoted(prefix)
+                ),
+            ),
             _ => never(
                 ErrorKind::BadResponse,
                 format!(
@@ -186,7 +204,7 @@ impl Refusal {
                 "finds this machine's clock too far off".into(),
                 "Set the clock right".into(),
             ),
-            code if self.is_expiry() || self.status == 401 || code == "AuthenticationFailed" => (
+            _ if self.is_about_validity() => (
                 "rejected the credentials as wrong or expired".into(),
                 "Check them, or renew them".into(),
             ),

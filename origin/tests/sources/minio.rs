@@ -165,6 +165,18 @@ async fn each_mistake_is_named_with_its_fix() {
         &["one object"],
     )
     .await;
+    let doubled = take(minio.spec("s3://data/set//x")).await.unwrap_err();
+    assert!(
+        doubled.to_string().contains("the URL's prefix"),
+        "{doubled}"
+    );
+    let with_bucket = spec("s3://data", &format!("{}/data", minio.0.endpoint()));
+    assert_fails(
+        take(with_bucket),
+        BadResponse,
+        &["without the bucket's name"],
+    )
+    .await;
     let elsewhere = SourceSpec {
         region: Some("us-west-2".into()),
         ..set()
