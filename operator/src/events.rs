@@ -104,8 +104,15 @@ impl Events {
 async fn post(client: &Client, event: &Event) -> Result<(), crate::Error> {
     let api = Api::namespaced(client.clone(), &event.namespace().unwrap_or_default());
     let params = PostParams::default();
-    tokio::time::timeout(Duration::from_secs(10), api.create(&params, event)).await??;
-    Ok(())
+    match tokio::time::timeout(Duration::from_secs(10), api.create(&params, event)).await? {
+        Err(kube::Error::Api(refusal)) if namespace_is_going(&refusal) => Ok(()),
+        result => Ok(result.map(drop)?),
+    }
+}
+
+fn namespace_is_going(refusal: &kube::core::Status) -> bool {
+    let mut causes = refusal.details.iter().flat_map(|details| &details.causes);
+    causes.any(|cause| cause.reason == "NamespaceTerminating")
 }
 
 /// The hashes of the messages that were posted lately, by Dataset and reason.

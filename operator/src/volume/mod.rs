@@ -30,21 +30,25 @@ use plan::Change;
 pub async fn ensure(client: &Client, dataset: &Dataset) -> Result<Option<Trouble>, Error> {
     let volumes = Api::<PersistentVolume>::all(client.clone());
     let claims = Api::<PersistentVolumeClaim>::namespaced(client.clone(), namespace(dataset));
+    let name = volume_name(uid(dataset));
     // In this order: a volume is bound after its claim is made, so it never looks falsely released.
-    let volume = volumes.get_opt(&volume_name(uid(dataset))).await?;
+    let volume = volumes.get_opt(&name).await?;
     let claim = claims.get_opt(&dataset.name_any()).await?;
     let (changes, trouble) = plan::plan(dataset, volume.as_ref(), claim.as_ref());
     let params = PostParams::default();
     for change in changes {
         let result = match (change, &volume) {
-            (Change::CreateVolume { claim_uid }, _) => volumes
-                .create(&params, &objects::volume(dataset, claim_uid))
-                .await
-                .map(drop),
-            (Change::CreateClaim, _) => claims
-                .create(&params, &objects::claim(dataset))
-                .await
-                .map(drop),
+            (Change::CreateVolume { claim_uid }, _) => {
+                let volume = objects::volume(dataset, claim_uid);
+                volumes.create(&params, &volume).await.map(drop)
+            }
+            (Change::CreateClaim, _) => {
+                until_noticed(&volumes, &name).await?;
+                claims
+                    .create(&params, &objects::claim(dataset))
+                    .await
+                    .map(drop)
+            }
             (Change::DeleteVolume, Some(volume)) => delete(client, volume).await,
             (Change::DeleteVolume, None) => Ok(()),
         };
@@ -61,6 +65,22 @@ pub async fn ensure(client: &Client, dataset: &Dataset) -> Result<Option<Trouble
         }
     }
     Ok(trouble)
+}
+
+/// Waits a little for Kubernetes to mark a new volume Available. A claim that it meets before that
+/// fails to bind, and is not looked at again for up to 15 seconds.
+async fn until_noticed(volumes: &Api<PersistentVolume>, name: &str) -> Result<(), Error> {
+    for pause in [20, 40, 80, 160, 320, 640, 1280] {
+        tokio::time::sleep(Duration::from_millis(pause)).await;
+        let phase = volumes
+            .get_opt(name)
+            .await?
+            .and_then(|volume| volume.status?.phase);
+        if phase.as_deref() != Some("Pending") {
+            break;
+        }
+    }
+    Ok(())
 }
 
 /// A volume is cluster-wide, so its Dataset cannot own it and Kubernetes does not collect it.

@@ -1,4 +1,4 @@
-//! A Dataset's PersistentVolume and PersistentVolumeClaim, which name each other from the start.
+//! A Dataset's PersistentVolume and PersistentVolumeClaim, each of which fits only the other.
 
 use std::collections::BTreeMap;
 
@@ -7,6 +7,7 @@ use k8s_openapi::api::core::v1::{
     PersistentVolumeClaimSpec, PersistentVolumeSpec, VolumeResourceRequirements,
 };
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::api::ObjectMeta;
 use kube::{Resource, ResourceExt};
 use larder_crds::Dataset;
@@ -85,7 +86,12 @@ pub fn claim(dataset: &Dataset) -> PersistentVolumeClaim {
             }),
             // Empty, not absent, or the cluster's default class would be filled in.
             storage_class_name: Some(String::new()),
-            volume_name: Some(volume_name(uid(dataset))),
+            // Not `volumeName`: with that, two of Kubernetes' workers race to bind the volume, and
+            // the claim often stays Pending for 15 seconds. The labels admit the same one volume.
+            selector: Some(LabelSelector {
+                match_labels: labels(dataset),
+                match_expressions: None,
+            }),
             ..PersistentVolumeClaimSpec::default()
         }),
         status: None,

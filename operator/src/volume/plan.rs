@@ -60,7 +60,6 @@ pub fn plan(
     let claim_uid = claim.and_then(ResourceExt::uid);
     let released = bound_to.is_some() && bound_to != claim_uid.as_ref();
     match (volume, claim) {
-        // The volume goes first: Kubernetes looks again at a claim with no volume only on a timer.
         (None, None) => (
             vec![Change::CreateVolume { claim_uid }, Change::CreateClaim],
             None,
