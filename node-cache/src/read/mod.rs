@@ -4,6 +4,7 @@
 mod fetch;
 mod flight;
 mod flights;
+mod foresee;
 mod hydrate;
 mod snapshot;
 

@@ -1,6 +1,6 @@
 //! Reads the files of one mounted snapshot through the node's cache.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
@@ -9,7 +9,6 @@ use bytes::Bytes;
 use larder_core::chunk::{self, SMALL};
 use larder_core::eviction::Holder;
 use larder_core::index::{Entry, EntryId, Index, Kind};
-use larder_core::readahead::{Access, Readahead};
 use larder_core::{ObjectId, Scope};
 use larder_origin::{ObjectRef, Source};
 use parking_lot::Mutex;
@@ -17,14 +16,13 @@ use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
 use super::flight::{Failure, Flight, Purpose};
+use super::foresee::Patterns;
 use super::hydrate::Hydrator;
 use super::{Cache, Object, Whereabouts};
 use crate::MountSpec;
 use crate::metrics::Metrics;
 use crate::tier::{Tier, Whole};
 
-/// Large files whose access pattern is remembered.
-const MAX_PATTERNS: usize = 4096;
 const MAX_REPORTED: usize = 4096;
 const CLAIM_BATCH: usize = 1024;
 /// After this many damaged answers to one read, it goes past the tiers.
@@ -47,10 +45,10 @@ pub struct Snapshot {
     pub(super) holder: Holder,
     pub(super) source: Source,
     pub(super) hydrator: Mutex<Hydrator>,
+    pub(super) patterns: Mutex<Patterns>,
     pub(super) may_pass_through: bool,
     index: Index,
     scope: Scope,
-    patterns: Mutex<HashMap<EntryId, (Readahead, Instant)>>,
     problems: Option<mpsc::Sender<Problem>>,
     reported: Mutex<HashSet<EntryId>>,
 }
@@ -168,49 +166,6 @@ impl Snapshot {
         });
     }
 
-    /// Shows the read to readahead and to hydration.
-    fn foresee(self: &Arc<Self>, object: &Object, range: &Range<u64>) {
-        let flights = self.cache.flights.lock();
-        let is_miss = self
-            .cache
-            .first_gap(&flights, object.id, range.clone())
-            .is_some();
-        let share = flights.readahead_share();
-        drop(flights);
-        let mut access = Access::Jump;
-        if object.size() > SMALL {
-            let (mut patterns, now) = (self.patterns.lock(), Instant::now());
-            if patterns.len() >= MAX_PATTERNS {
-                forget_older_half(&mut patterns);
-            }
-            let new = || (Readahead::new(object.size()), now);
-            let (pattern, last_read) = patterns.entry(object.entry).or_insert_with(new);
-            *last_read = now;
-            access = pattern.observe(range.clone(), share, |part| self.read_ahead(object, &part));
-        }
-        if is_miss && access == Access::Jump {
-            self.note_miss(object.entry);
-        }
-    }
-
-    /// Returns whether there was memory for all of it. Readahead never waits for any.
-    fn read_ahead(self: &Arc<Self>, object: &Object, part: &Range<u64>) -> bool {
-        let (cache, mut span) = (&self.cache, chunk::widen(part, object.size()));
-        let mut flights = cache.flights.lock();
-        while let Some(gap) = cache.first_gap(&flights, object.id, span.clone()) {
-            let try_lease = || cache.readahead.try_lease(gap.end - gap.start);
-            let Some(lease) = try_lease().or_else(|| {
-                flights.make_room(Instant::now());
-                try_lease()
-            }) else {
-                return false;
-            };
-            span.start = gap.end;
-            self.launch(&mut flights, object, gap, Purpose::Readahead, Some(lease));
-        }
-        true
-    }
-
     fn gather(self: &Arc<Self>, object: &Object, mut range: Range<u64>) -> Vec<Piece> {
         let (mut pieces, mut failures) = (Vec::new(), 0);
         while !range.is_empty() {
@@ -306,10 +261,4 @@ async fn wait_for_all(pieces: Vec<Piece>) -> Result<Vec<Bytes>, Failure> {
         });
     }
     Ok(parts)
-}
-
-fn forget_older_half(patterns: &mut HashMap<EntryId, (Readahead, Instant)>) {
-    let mut times: Vec<_> = patterns.values().map(|&(_, last_read)| last_read).collect();
-    let (_, &mut median, _) = times.select_nth_unstable(patterns.len() / 2);
-    patterns.retain(|_, &mut (_, last_read)| last_read > median);
 }
