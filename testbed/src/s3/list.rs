@@ -2,8 +2,6 @@
 
 use std::ops::Bound;
 
-use percent_encoding::{NON_ALPHANUMERIC, percent_decode, percent_encode};
-
 use super::response::{NAMESPACE, Response, Xml};
 use super::store::{Object, Objects};
 use super::{Fault, Request};
@@ -60,15 +58,29 @@ fn successor(prefix: &[u8]) -> Option<Vec<u8>> {
     Some([&prefix[..last], &[prefix[last] + 1]].concat())
 }
 
+/// In hex: real tokens hold no `%`, and s3fs mangles one that does.
+fn make_token(last: &[u8]) -> String {
+    last.iter().fold(TOKEN.to_owned(), |token, byte| {
+        token + &format!("{byte:02x}")
+    })
+}
+
+fn parse_token(token: &[u8]) -> Option<Vec<u8>> {
+    let pairs = token.strip_prefix(TOKEN.as_bytes())?.chunks(2);
+    pairs
+        .map(|pair| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok())
+        .collect()
+}
+
 pub(super) fn answer(objects: &Objects, request: &Request, fault: Option<&Fault>) -> Response {
     let parameter = |name| request.query(name).unwrap_or_default();
     let v2 = parameter("list-type") == b"2";
     let (prefix, delimiter) = (parameter("prefix"), parameter("delimiter"));
     let start = parameter(if v2 { "start-after" } else { "marker" });
     let token = request.query("continuation-token").filter(|_| v2);
-    let after: Vec<u8> = match token.map(|token| token.strip_prefix(TOKEN.as_bytes())) {
+    let after: Vec<u8> = match token.map(parse_token) {
         None => start.to_vec(),
-        Some(Some(escaped)) => percent_decode(escaped).collect(),
+        Some(Some(last)) => last,
         Some(None) => return Response::status(400),
     };
     let max_keys = match request
@@ -109,10 +121,7 @@ pub(super) fn answer(objects: &Objects, request: &Request, fault: Option<&Fault>
     if truncated && !matches!(fault, Some(Fault::NoToken)) {
         let last = page.last().map_or(&after[..], |(name, _)| name);
         if v2 {
-            xml.text(
-                "NextContinuationToken",
-                format!("{TOKEN}{}", percent_encode(last, NON_ALPHANUMERIC)),
-            );
+            xml.text("NextContinuationToken", make_token(last));
         } else {
             name(&mut xml, "NextMarker", last);
         }
