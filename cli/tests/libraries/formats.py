@@ -5,6 +5,7 @@ usage: formats.py write|read FOLDER SAMPLES SAMPLE_BYTES
 Both commands derive the content from seeds, so a read is checked against what was meant.
 """
 
+import os
 import subprocess
 import sys
 import tarfile
@@ -35,10 +36,20 @@ def shuffled(count):
     return np.random.default_rng(0).permutation(count).tolist()
 
 
+def forget_worker(_):
+    """OpenMP leaves a file behind for each process that ends the way a worker does."""
+    Path(f"/dev/shm/__KMP_REGISTERED_LIB_{os.getpid()}_{os.getuid()}").unlink(missing_ok=True)
+
+
 def load_all(dataset):
     """Two shuffled epochs through forked workers, each of which must yield every item once."""
     loader = DataLoader(
-        dataset, batch_size=8, shuffle=True, num_workers=2, multiprocessing_context="fork"
+        dataset,
+        batch_size=8,
+        shuffle=True,
+        num_workers=2,
+        multiprocessing_context="fork",
+        worker_init_fn=forget_worker,
     )
     for _ in range(2):
         seen = []
