@@ -9,7 +9,7 @@ export AWS_EC2_METADATA_DISABLED := true
 
 static := $(abspath $(or $(CARGO_TARGET_DIR),target))/static/larder
 # Cargo builds as you, and only the programs that mount run as root.
-as_root := --config 'target."cfg(all())".runner = "$(CURDIR)/scripts/as-root"'
+as_root := --config 'target."cfg(all())".runner = ["$(CURDIR)/scripts/as-root"]'
 
 .PHONY: help demo test test-local test-e2e bench lint
 

@@ -19,7 +19,7 @@ pub fn helm(words: &str) -> Invocation {
 /// `words` are split at spaces. Use [`Invocation::arg`] for one that holds a space.
 pub(crate) fn program(name: &str, words: &str) -> Invocation {
     // These tests delete things, so they must never meet the cluster in the user's own kubeconfig.
-    setting("LARDER_E2E");
+    setting("LARDER_E2E_SHARED");
     let mut command = Command::new(name);
     command.args(words.split_whitespace());
     Invocation(command)

@@ -17,7 +17,7 @@ mod wait;
 pub use bucket::{Bucket, Hashes};
 pub use command::{helm, kubectl};
 pub use dataset::Dataset;
-pub use node::{FIRST, Node, SECOND};
+pub use node::{FIRST, Node, SECOND, share};
 pub use pod::{Pod, PodSpec};
 pub use relay::Traffic;
 pub use team::Team;

@@ -1,9 +1,12 @@
-//! A node, as its administrator sees it.
+//! A worker, as its administrator sees it.
+
+use std::fs;
+use std::path::Path;
 
 use serde_json::Value;
 
 use crate::Pod;
-use crate::command::{kubectl, program, setting};
+use crate::command::{kubectl, program, setting, text};
 
 #[derive(Clone, Copy)]
 pub struct Node {
@@ -18,19 +21,24 @@ pub const SECOND: Node = Node {
 };
 
 impl Node {
-    pub const ALL: [Self; 3] = [
-        Self {
-            name: "larder-control-plane",
-        },
-        FIRST,
-        SECOND,
-    ];
-
     /// Runs a script on the node, as root.
     #[track_caller]
     pub fn sh(self, script: &str) -> String {
         let words = format!("exec {} bash -euo pipefail -c", self.name);
         program(&setting("LARDER_ENGINE"), &words).arg(script).run()
+    }
+
+    /// Ends one of a pod's containers as a crash would.
+    pub fn kill(self, pod: &Value, container: &str) {
+        let statuses = pod["status"]["containerStatuses"].as_array().unwrap();
+        let status = statuses
+            .iter()
+            .find(|status| status["name"] == container)
+            .unwrap();
+        let id = text(&status["containerID"]).replace("containerd://", "");
+        self.sh(&format!(
+            "ctr --namespace k8s.io task kill --signal SIGKILL {id}"
+        ));
     }
 
     /// The node's Larder mounts, as lines of /proc/mounts.
@@ -61,4 +69,11 @@ impl Node {
         ))
         .json()
     }
+}
+
+/// Writes a file that every node sees under /mnt/shared.
+pub fn share(path: &str, content: &str) {
+    let path = Path::new(&setting("LARDER_E2E_SHARED")).join(path);
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    fs::write(path, content).unwrap();
 }

@@ -57,6 +57,17 @@ impl PodSpec {
         self
     }
 
+    /// The container is restarted whenever its mount does not answer.
+    pub fn with_liveness_probe(mut self) -> Self {
+        self.0["spec"]["restartPolicy"] = json!("Always");
+        self.0["spec"]["containers"][0]["livenessProbe"] = json!({
+            "exec": {"command": ["stat", "-f", "/data"]},
+            "periodSeconds": 2,
+            "timeoutSeconds": 20,
+        });
+        self
+    }
+
     /// For a Job's `spec.template`.
     pub fn template(self) -> Value {
         self.0

@@ -48,19 +48,38 @@ pub fn scale_operator(replicas: usize) {
     });
 }
 
+/// Waits until a node's Larder pod is ready, and returns it.
+pub fn node_pod(node: Node) -> Value {
+    eventually("the node's pod to be ready", || {
+        let mut pods = pods("node").into_iter();
+        let pod = pods
+            .find(|pod| pod["spec"]["nodeName"] == node.name)
+            .ok_or("none")?;
+        require(is_ready(&pod), &pod["status"]).map(|()| pod)
+    })
+}
+
 /// Deletes a node's Larder pod, and waits until the next one is ready.
 pub fn restart_daemon(node: Node) {
-    let daemon = || {
-        pods("node")
-            .into_iter()
-            .find(|pod| pod["spec"]["nodeName"] == node.name)
-    };
     system("delete --timeout 120s pod")
-        .arg(name(&daemon().unwrap()))
+        .arg(name(&node_pod(node)))
         .run();
-    eventually("the new daemon to be ready", || {
-        let pod = daemon().unwrap_or_default();
-        require(is_ready(&pod), &pod["status"])
+    node_pod(node);
+}
+
+/// Kills the container `daemon` or `csi` on a node, and waits until it has started again.
+pub fn crash(node: Node, container: &str) {
+    let before = node_pod(node);
+    let restarts = |pod: &Value| -> u64 {
+        let statuses = pod["status"]["containerStatuses"].as_array().unwrap();
+        statuses
+            .iter()
+            .filter_map(|status| status["restartCount"].as_u64())
+            .sum()
+    };
+    node.kill(&before, container);
+    eventually("the container to restart", || {
+        require(restarts(&node_pod(node)) > restarts(&before), "no restart")
     });
 }
 

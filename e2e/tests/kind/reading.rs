@@ -129,3 +129,45 @@ fn the_kubelet_reports_the_size_of_the_volume() {
         )
     });
 }
+
+#[test]
+fn a_running_pod_reads_with_the_keys_that_are_in_the_secret_now() {
+    let team = Team::new("rotate");
+    let all = team.bucket.put((0..200).map(|n| (format!("{n}.bin"), 100)));
+    team.dataset("images");
+    let pod = team.pod("reader", PodSpec::claim("images"));
+    pod.running();
+
+    // Each try takes a file that is not cached yet.
+    team.set_secret_key(Some("revoked"));
+    let mut files = all.keys();
+    eventually("a read to be denied", || {
+        let read = pod.sh(&format!("cat /data/{}", files.next().unwrap()));
+        require(read.is_err(), "it was read")
+    });
+    team.warning("Dataset", "images", "ReadDenied");
+
+    team.set_secret_key(None);
+    eventually("reads to work again", || pod.sh("cat /data/* > /dev/null"));
+    assert_eq!(pod.hashes(), all);
+}
+
+#[test]
+fn a_pod_outlives_its_dataset_and_the_name_can_be_used_again() {
+    let team = Team::new("again");
+    let old = team.bucket.put([("a", 1000)]);
+    team.dataset("images");
+    let before = team.pod("before", PodSpec::claim("images"));
+    before.running();
+
+    team.kubectl("delete dataset images").run();
+    let mut new = old.clone();
+    new.extend(team.bucket.put([("b", 1000)]));
+    let dataset = team.dataset("images");
+    dataset.not_ready("Delete the pods that still use it");
+    assert_eq!(before.hashes(), old);
+
+    before.delete();
+    dataset.ready();
+    assert_eq!(team.pod("after", PodSpec::claim("images")).hashes(), new);
+}

@@ -1,7 +1,7 @@
 //! Larder's own pods restart, and its release is removed.
 
 use larder_e2e::release::{self, Restore};
-use larder_e2e::{FIRST, Node, PodSpec, SECOND, Team, eventually, helm, kubectl, require};
+use larder_e2e::{FIRST, PodSpec, SECOND, Team, eventually, helm, kubectl, require, share};
 use serde_json::json;
 
 #[test]
@@ -73,16 +73,43 @@ fn the_disk_cache_is_still_warm_after_the_daemon_restarts() {
 }
 
 #[test]
+fn a_crash_of_the_plugin_stops_no_read_and_one_of_the_daemon_only_restarts_the_reader() {
+    let team = Team::alone("crash");
+    let all = team.bucket.put([("a", 1 << 20), ("b", 1000)]);
+    team.dataset("images");
+    let pod = team.pod(
+        "reader",
+        PodSpec::claim("images").on(SECOND).with_liveness_probe(),
+    );
+    let uid = pod.running().uid();
+    let restarts =
+        || team.get("pod", "reader")["status"]["containerStatuses"][0]["restartCount"].take();
+
+    release::crash(SECOND, "csi");
+    assert_eq!(pod.hashes(), all);
+    assert_eq!(restarts(), 0);
+
+    release::crash(SECOND, "daemon");
+    eventually("the reader to get a live mount", || pod.sh("stat -f /data"));
+    assert_eq!(pod.hashes(), all);
+    let volumes = || {
+        SECOND
+            .mounts()
+            .iter()
+            .filter(|mount| mount.contains(&uid))
+            .count()
+    };
+    assert_eq!(volumes(), 1);
+    pod.delete();
+    assert_eq!(volumes(), 0);
+}
+
+#[test]
 fn a_folder_of_the_nodes_is_a_source_for_the_namespace_that_the_chart_names() {
     let team = Team::alone("folder");
     let _restore = Restore::later();
-    let path = format!("/var/lib/{}", team.namespace);
-    for node in Node::ALL {
-        // As on a shared file system, every node sees the same time.
-        node.sh(&format!(
-            "mkdir {path} && echo shared > {path}/a && touch -d @1700000000 {path}/a"
-        ));
-    }
+    share(&format!("{}/a", team.namespace), "shared\n");
+    let path = format!("/mnt/shared/{}", team.namespace);
     let values = json!({"access": {"hostPaths": [{"path": path, "namespaces": [team.namespace]}]}});
     release::install("--reuse-values --values -")
         .stdin(values)
@@ -109,7 +136,7 @@ fn deleting_pods_dataset_and_release_leaves_no_mount_and_keeps_the_crd() {
         .arg(earlier)
         .run();
     let all = team.bucket.put([("train/a", 1000)]);
-    let volume = team.dataset("images").uid();
+    team.dataset("images");
     let kept = team.dataset("kept");
     let snapshot = kept.snapshot();
     let pods = [
@@ -124,6 +151,11 @@ fn deleting_pods_dataset_and_release_leaves_no_mount_and_keeps_the_crd() {
         assert_eq!(pod.hashes().len(), 1);
     }
     assert!(!FIRST.mounts().is_empty() && !SECOND.mounts().is_empty());
+
+    let volume = team
+        .kubectl("get pvc images -o jsonpath={.spec.volumeName}")
+        .run();
+    kubectl("get pv").arg(&volume).run();
 
     team.kubectl("delete --timeout 120s pods --all").run();
     team.kubectl("delete --timeout 120s dataset images").run();
