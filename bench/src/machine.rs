@@ -1,6 +1,7 @@
 //! What the benchmark needs to know of the machine, and to do to it.
 
 use anyhow::{Context, Result};
+use memmap2::{Advice, MmapMut};
 
 /// Lines for the head of the report.
 pub fn describe() -> Vec<String> {
@@ -30,7 +31,10 @@ pub fn disk_reads(pid: u32) -> Result<u64> {
 /// runs just after another has freed memory would win by that alone, so everyone does.
 pub fn touch_free_memory(bytes: u64) -> Result<()> {
     let available = number("/proc/meminfo", "MemAvailable")? << 10;
-    std::hint::black_box(vec![1u8; bytes.min(available / 2) as usize]);
+    let mut memory = MmapMut::map_anon(bytes.min(available / 2) as usize)?;
+    // Huge pages, where there are any: large folios of the page cache come from the same free lists.
+    let _ = memory.advise(Advice::HugePage);
+    memory.chunks_mut(4096).for_each(|page| page[0] = 1);
     Ok(())
 }
 
