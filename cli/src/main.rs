@@ -5,14 +5,17 @@ mod metrics;
 mod mount;
 mod node;
 mod operator;
+mod signals;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::{Parser, Subcommand};
-use tokio::signal::unix::{SignalKind, signal};
+
 use tracing::level_filters::LevelFilter;
+
+use crate::signals::terminated;
 
 /// It reuses download buffers, where the system allocator would map and fault in each one afresh.
 #[global_allocator]
@@ -89,25 +92,4 @@ fn log_to_stderr(level: LevelFilter) {
         .with(lines)
         .with(filter)
         .init();
-}
-
-/// Listens for SIGTERM and SIGINT from this call on, and completes at the first.
-fn terminated() -> impl Future<Output = ()> {
-    let on = |kind| {
-        let listener = signal(kind);
-        async {
-            match listener {
-                Ok(mut listener) => drop(listener.recv().await),
-                // The signal keeps its default action, which ends the process too.
-                Err(_) => std::future::pending().await,
-            }
-        }
-    };
-    let (terminate, interrupt) = (on(SignalKind::terminate()), on(SignalKind::interrupt()));
-    async {
-        tokio::select! {
-            () = terminate => {}
-            () = interrupt => {}
-        }
-    }
 }

@@ -1,5 +1,6 @@
 //! Serves `/metrics` and `/healthz`.
 
+use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -15,7 +16,7 @@ use hyper_util::rt::TokioIo;
 use prometheus_client::encoding::text::encode;
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
+use tokio::task::JoinHandle;
 
 const MAX_CONNECTIONS: usize = 64;
 const CONNECTION_LIMIT: Duration = Duration::from_secs(10);
@@ -32,14 +33,21 @@ pub async fn serve(address: SocketAddr, registry: Registry) -> anyhow::Result<()
 }
 
 async fn accept(listener: TcpListener, registry: Arc<Registry>) {
-    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    while let Ok(slot) = slots.clone().acquire_owned().await {
+    let mut connections = VecDeque::new();
+    loop {
         let Ok((stream, _)) = listener.accept().await else {
             tokio::time::sleep(ACCEPT_PAUSE).await;
             continue;
         };
+        // The oldest goes, so that idle connections can never lock a probe out.
+        connections.retain(|task: &JoinHandle<()>| !task.is_finished());
+        if connections.len() == MAX_CONNECTIONS
+            && let Some(oldest) = connections.pop_front()
+        {
+            oldest.abort();
+        }
         let registry = registry.clone();
-        tokio::spawn(async move {
+        connections.push_back(tokio::spawn(async move {
             let service = service_fn(|request| {
                 std::future::ready(Ok::<_, Infallible>(respond(&request, &registry)))
             });
@@ -48,8 +56,7 @@ async fn accept(listener: TcpListener, registry: Arc<Registry>) {
                 .serve_connection(TokioIo::new(stream), service);
             // A scraper that hangs up or stalls is its own problem.
             let _ = tokio::time::timeout(CONNECTION_LIMIT, connection).await;
-            drop(slot);
-        });
+        }));
     }
 }
 

@@ -93,6 +93,7 @@ async fn start(args: &Args) -> anyhow::Result<(Node, Mount)> {
     // Local mistakes first: a listing can take minutes.
     check_mount_point(&args.dir)?;
     let (node, cache_dir, registry) = open_node(args).await?;
+    check_sizes(args, &cache_dir)?;
     if let Some(address) = args.metrics {
         crate::metrics::serve(address, registry).await?;
     }
@@ -123,6 +124,37 @@ fn check_mount_point(dir: &Path) -> anyhow::Result<()> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         Err(error) => Err(unusable(dir, &error)),
     }
+}
+
+/// A size that this machine could never give is a slip of the unit.
+fn check_sizes(args: &Args, cache_dir: &Path) -> anyhow::Result<()> {
+    let disk = rustix::fs::statvfs(cache_dir).ok();
+    let disk = disk.map(|usage| usage.f_blocks.saturating_mul(usage.f_frsize));
+    let meminfo = std::fs::read_to_string("/proc/meminfo").unwrap_or_default();
+    let memory = meminfo
+        .strip_prefix("MemTotal:")
+        .and_then(|rest| Some(rest.split_whitespace().next()?.parse::<u64>().ok()? << 10));
+    for (flag, asked, whole, name) in [
+        (
+            "--disk-size",
+            args.disk_size,
+            disk,
+            "the cache folder's disk",
+        ),
+        (
+            "--memory-size",
+            Some(args.memory_size),
+            memory,
+            "this machine",
+        ),
+    ] {
+        // Some file systems report no size at all.
+        let whole = whole.filter(|&bytes| bytes > 0).map(ByteSize::new);
+        if let Some((asked, whole)) = asked.zip(whole).filter(|(asked, whole)| asked > whole) {
+            bail!("{flag} is {asked}, but {name} has only {whole}. Lower it.");
+        }
+    }
+    Ok(())
 }
 
 fn unusable(dir: &Path, error: &io::Error) -> anyhow::Error {

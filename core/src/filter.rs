@@ -10,6 +10,8 @@ use globset::{Candidate, GlobBuilder, GlobSet, GlobSetBuilder};
 pub struct PathFilter {
     include: GlobSet,
     exclude: GlobSet,
+    /// What each include starts with, up to its first wildcard.
+    include_stems: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -23,14 +25,29 @@ pub struct FilterError {
 
 impl PathFilter {
     pub fn new(include: &[String], exclude: &[String]) -> Result<Self, FilterError> {
+        let globs = include.iter().flat_map(|pattern| expand(pattern)).flatten();
         Ok(Self {
             include: compile(include)?,
             exclude: compile(exclude)?,
+            include_stems: globs.map(|glob| stem(&glob).to_owned()).collect(),
         })
     }
 
     pub fn keeps_everything(&self) -> bool {
         self.include.is_empty() && self.exclude.is_empty()
+    }
+
+    /// False only if nothing in that folder can be kept. `folder` has no last slash.
+    pub fn may_keep_below(&self, folder: &[u8]) -> bool {
+        let inside = [folder, b"/"].concat();
+        let overlaps = |stem: &[u8]| stem.starts_with(&inside) || inside.starts_with(stem);
+        let mut stems = self.include_stems.iter().map(String::as_bytes);
+        // An exclude that matches a name made of NUL matches by wildcard, and so every name.
+        let any_name = [&inside[..], b"\0\0"].concat();
+        (self.include.is_empty() || stems.any(overlaps))
+            && !self
+                .exclude
+                .is_match_candidate(&Candidate::from_bytes(&any_name))
     }
 
     pub fn keeps(&self, path: &[u8]) -> bool {
@@ -57,6 +74,12 @@ fn compile(patterns: &[String]) -> Result<GlobSet, FilterError> {
     }
     set.build()
         .map_err(|error| invalid(&patterns.join(", "), error.kind()))
+}
+
+fn stem(glob: &str) -> &str {
+    glob.split(['*', '?', '[', '{', '\\'])
+        .next()
+        .unwrap_or(glob)
 }
 
 /// The globs for what a pattern names, and for all that is below it.
@@ -120,6 +143,27 @@ mod tests {
         let filter = filter(&["train/**"], &["*.tmp"]).unwrap();
         assert!(filter.keeps(b"train/a"));
         assert!(!filter.keeps(b"train/a.tmp"));
+    }
+
+    #[test]
+    fn a_folder_is_ruled_out_only_if_nothing_in_it_can_be_kept() {
+        for (include, exclude, may_keep) in [
+            ("*.jpg", "*.tmp", true),
+            ("a/b/c/*.jpg", "a/b/x", true),
+            ("/a", "a/bb", true),
+            ("a/*/c", "*.tmp", true),
+            ("a/bb/**", "*.tmp", false),
+            ("*.jpg", "b", false),
+            ("*.jpg", "a/", false),
+            ("*.jpg", "a/b/**", false),
+        ] {
+            let filter = filter(&[include], &[exclude]).unwrap();
+            assert_eq!(
+                filter.may_keep_below(b"a/b"),
+                may_keep,
+                "{include} {exclude}"
+            );
+        }
     }
 
     #[test]

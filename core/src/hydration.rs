@@ -19,6 +19,12 @@ const MAX_CREDIT: u64 = 4 << 30;
 /// Misses after a whole sweep mean that there is no room, or that the source fails.
 const REST: Duration = Duration::from_secs(30);
 
+/// The room that hydration leaves for demand reads. If a snapshot does not fit, guesses could
+/// crowd out a job that reads only a part of it, and that part might have fitted.
+pub fn headroom(snapshot_bytes: u64, capacity: u64) -> u64 {
+    snapshot_bytes.saturating_sub(capacity).min(capacity / 2)
+}
+
 struct Sweep {
     scope: Range<EntryId>,
     entry: EntryId,
@@ -189,6 +195,12 @@ mod tests {
         let (mut policy, now) = after_misses(&index(1 << 40), STREAK + 1, Duration::ZERO);
         let bytes: u64 = drain(&mut policy, now).iter().map(|block| block.1).sum();
         assert_eq!(bytes, 2 * CREDIT_PER_MISS);
+    }
+
+    #[test]
+    fn the_less_a_snapshot_fits_the_more_room_is_left_for_demand() {
+        let left = [50, 100, 110, 1000].map(|bytes| headroom(bytes, 100));
+        assert_eq!(left, [0, 0, 10, 50]);
     }
 
     #[test]

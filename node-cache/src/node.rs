@@ -6,8 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use larder_core::ByteSize;
+use larder_core::chunk::CHUNK;
 use larder_core::index::Index;
 use larder_origin::Source;
+use larder_proto::mount_point;
 use prometheus_client::registry::Registry;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::{mpsc, watch};
@@ -65,11 +67,10 @@ impl Node {
     }
 
     pub async fn mount(&self, spec: MountSpec, at: &Path) -> Result<Mount, Error> {
-        let path = at.to_owned();
-        match tokio::task::block_in_place(|| self.mount_and_serve(spec, at)) {
-            Ok(ended) => Ok(Mount { path, ended }),
-            Err(cause) => Err(Error::Mount { path, cause }),
-        }
+        tokio::task::block_in_place(|| self.mount_and_serve(spec, at)).map_err(|cause| {
+            let path = at.to_owned();
+            Error::Mount { path, cause }
+        })
     }
 
     /// Waits a little for downloads to be stored, so that the next start finds them.
@@ -77,7 +78,7 @@ impl Node {
         let _ = tokio::time::timeout(SETTLE_LIMIT, self.cache.settled()).await;
     }
 
-    fn mount_and_serve(&self, spec: MountSpec, at: &Path) -> io::Result<watch::Receiver<()>> {
+    fn mount_and_serve(&self, spec: MountSpec, at: &Path) -> io::Result<Mount> {
         // Only root may register files, and offering `open` for nothing would slow everyone else.
         let passthrough =
             wants_passthrough(spec.index.summary()) && rustix::process::geteuid().is_root();
@@ -86,7 +87,11 @@ impl Node {
         let served = Connection::establish(device, stack_depth).and_then(|connection| {
             let may_pass_through = connection.features().passthrough();
             let snapshot = Snapshot::open(self.cache.clone(), spec, may_pass_through);
-            fuse::serve(connection.clone(), FileSystem::new(snapshot, connection))
+            Ok(Mount {
+                ended: fuse::serve(connection.clone(), FileSystem::new(snapshot, connection))?,
+                device: mount_point::device(at)?,
+                path: at.to_owned(),
+            })
         });
         served.inspect_err(|_| drop(fuse::unmount(at)))
     }
@@ -99,15 +104,8 @@ fn open_tiers(
 ) -> Result<(Vec<Arc<Tier>>, Homes), Error> {
     let disk = DiskHome::open(&config.cache_dir)?;
     let open_disk = || {
-        let room = disk.room()?;
-        let budget = config.disk_size.map_or(room / 2, ByteSize::bytes);
-        if budget > room {
-            let (budget, room) = (ByteSize::new(budget), ByteSize::new(room));
-            tracing::warn!(
-                "the disk size is {budget}, but the disk has room for {room}. Lower it."
-            );
-        }
-        Tier::open(disk.folder()?, budget, disk_metrics)
+        let budget = disk_budget(config.disk_size, disk.room()?);
+        Tier::open(disk.folder()?, budget, CHUNK, disk_metrics)
     };
     let mut tiers = vec![open_disk().map_err(|cause| Error::cache_dir(&config.cache_dir, cause))?];
     let mut _memory = None;
@@ -115,11 +113,24 @@ fn open_tiers(
         let home = MemoryHome::open(size, &disk).map_err(Error::MemoryTier)?;
         let tier = home
             .folder()
-            .and_then(|folder| Tier::open(folder, size, memory_metrics));
+            .and_then(|folder| Tier::open(folder, size, MemoryHome::GRANULE, memory_metrics));
         tiers.push(tier.map_err(Error::MemoryTier)?);
         _memory = Some(home);
     }
     Ok((tiers, Homes { disk, _memory }))
+}
+
+/// One size serves nodes with different disks, so too large a one is lowered and not refused.
+fn disk_budget(asked: Option<ByteSize>, room: u64) -> u64 {
+    match asked {
+        None => room / 2,
+        Some(asked) if asked.bytes() <= room => asked.bytes(),
+        Some(asked) => {
+            let lowered = ByteSize::new(room / 10 * 8);
+            tracing::warn!("the disk has no room for a tier of {asked}, so it gets {lowered}");
+            lowered.bytes()
+        }
+    }
 }
 
 /// Each request to the source and each passed-through file is a descriptor.
@@ -134,15 +145,20 @@ fn raise_open_file_limit() {
 /// Dropping it leaves the mount in place.
 pub struct Mount {
     path: PathBuf,
+    device: Option<u64>,
     ended: watch::Receiver<()>,
 }
 
 impl Mount {
     /// Bind mounts and open files go on working for as long as the process lives.
     pub async fn unmount(self) -> Result<(), Error> {
-        let path = self.path;
-        tokio::task::block_in_place(|| fuse::unmount(&path))
-            .map_err(|cause| Error::Unmount { path, cause })
+        let Self { path, device, .. } = self;
+        // Somebody may have unmounted it, and mounted something else there.
+        let unmount = || match mount_point::device(&path)? == device {
+            true => fuse::unmount(&path),
+            false => Ok(()),
+        };
+        tokio::task::block_in_place(unmount).map_err(|cause| Error::Unmount { path, cause })
     }
 
     /// Waits until nothing uses the file system any more.

@@ -114,6 +114,10 @@ impl LarderMount {
         &self.cache_dir
     }
 
+    pub fn metrics_address(&self) -> SocketAddr {
+        self.metrics
+    }
+
     pub fn metrics(&self) -> Metrics {
         Metrics::scrape(self.metrics)
     }

@@ -57,6 +57,9 @@ fn a_wrong_source_is_named() {
 #[test]
 fn a_wrong_flag_is_named() {
     let bucket = Bucket::new(1, 10);
+    for flag in ["--disk-size", "--memory-size"] {
+        refused(bucket.command().args([flag, "900Pi"]), &[flag, "has only"]);
+    }
     refused(
         bucket.command().args(["--disk-size", "10 gigs"]),
         &["--disk-size", "2Gi"],

@@ -171,3 +171,58 @@ fn small_files_are_packed_and_opened_without_the_daemon() {
     );
     assert_eq!(metric(&mount, "larder_opens_total", &[]), 0);
 }
+
+#[test]
+fn packs_that_a_refresh_left_mostly_dead_give_their_room_back() {
+    let (mut bucket, cache) = (Bucket::new(400, 20_000), tempfile::tempdir().unwrap());
+    let sizes = ["--disk-size", "9Mi", "--memory-size", "0"];
+    let start = |bucket: &Bucket| bucket.command().cache_dir(cache.path()).args(sizes).start();
+    bucket.epoch(&start(&bucket), 1);
+    for file in (0..400).filter(|file| file % 5 > 0) {
+        bucket.overwrite(file, 5000 + file as u64);
+    }
+    let mount = start(&bucket);
+    let fetched: Vec<_> = (2..6).map(|seed| bucket.epoch(&mount, seed)).collect();
+    assert!(fetched[3] < bucket.bytes() / 20, "{fetched:?}");
+}
+
+#[test]
+fn random_reads_of_a_large_file_do_not_overfill_the_memory_tier() {
+    let bucket = Bucket::new(1, 200 * MIB);
+    let mount = bucket.mount(0, 32 << 20);
+    let file = File::open(mount.path().join("0")).unwrap();
+    for at in (1..200).step_by(7).rev() {
+        bucket.check_range(&file, 0, at * MIB, 4096);
+    }
+    settle(&mount);
+    assert_eq!(metric(&mount, "larder_tier_errors_total", &[]), 0);
+    assert!(metric(&mount, "larder_tier_used_bytes", &[]) > 28 << 20);
+}
+
+#[test]
+fn hydration_leaves_room_for_a_job_that_reads_a_small_part() {
+    let bucket = Bucket::new(2000, 20_000);
+    let mount = bucket.mount(10 << 20, 0);
+    for _ in 0..2 {
+        mount.drop_page_cache();
+        bucket.server.reset_counts();
+        (0..200).for_each(|read| bucket.check(mount.path(), read * 770 % 2000));
+        settle(&mount);
+    }
+    assert_eq!(bucket.server.counts().gets, 0);
+}
+
+#[test]
+fn a_disk_that_fills_up_fails_no_read_and_stops_hydration() {
+    let (bucket, disk) = (Bucket::new(1000, 100_000), tempfile::tempdir().unwrap());
+    let flags = rustix::mount::MountFlags::empty();
+    rustix::mount::mount("small", disk.path(), "tmpfs", flags, c"size=200m").unwrap();
+    let sizes = ["--disk-size", "150Mi", "--memory-size", "0"];
+    let mount = bucket.command().cache_dir(disk.path()).args(sizes).start();
+    let filled = std::fs::write(disk.path().join("other"), vec![1; 200 * MIB]);
+    rustix::mount::unmount(disk.path(), rustix::mount::UnmountFlags::DETACH).unwrap();
+    assert!(filled.is_err());
+    (0..100).for_each(|read| bucket.check(mount.path(), read * 277 % 1000));
+    assert!(metric(&mount, "larder_tier_errors_total", &[]) > 0);
+    assert!(bucket.server.counts().gets <= 100 + 2 * 128);
+}

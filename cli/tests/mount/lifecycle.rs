@@ -1,12 +1,14 @@
 //! Starting and stopping, with and without root.
 
 use std::fs::File;
+use std::io::Read;
+use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use larder_testbed::is_mounted;
 
-use crate::bucket::{Bucket, LARDER, MIB};
+use crate::bucket::{Bucket, LARDER, MIB, metric};
 
 #[test]
 fn sigterm_unmounts_even_while_a_file_is_open() {
@@ -77,4 +79,31 @@ fn a_user_without_root_mounts_through_fusermount() {
     );
     let expected = (0..3).flat_map(|seed| larder_testbed::content::bytes(seed, 2 * MIB));
     assert!(output.stdout.into_iter().eq(expected));
+}
+
+#[test]
+fn a_stopping_daemon_leaves_the_mount_that_replaced_its_own() {
+    let bucket = Bucket::new(1, 10);
+    let mut old = bucket.command().start();
+    let _keeps_it_running = File::open(old.path().join("0")).unwrap();
+    rustix::mount::unmount(old.path(), rustix::mount::UnmountFlags::DETACH).unwrap();
+    let new = bucket.command().at(old.path()).start();
+    assert!(old.terminate().status.success());
+    bucket.check(new.path(), 0);
+}
+
+#[test]
+fn idle_connections_do_not_lock_a_scraper_out() {
+    let bucket = Bucket::new(1, 10);
+    let mount = bucket.command().start();
+    let connect = |_| TcpStream::connect(mount.metrics_address()).unwrap();
+    let mut idle: Vec<_> = (0..100).map(connect).collect();
+    assert_eq!(metric(&mount, "larder_mounts", &[]), 1);
+    idle.iter()
+        .for_each(|stream| stream.set_nonblocking(true).unwrap());
+    assert!(idle[0].read(&mut [0]).is_ok(), "the oldest was closed");
+    assert!(
+        idle[99].read(&mut [0]).is_err(),
+        "the scrape did not wait for all to time out"
+    );
 }

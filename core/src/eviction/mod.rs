@@ -5,7 +5,7 @@
 //! dataset never displaces itself. It keeps whichever part came first, and half of its reads hit.
 //!
 //! Room is taken, in this order, from
-//! 1. what no mounted snapshot contains, least recently used first;
+//! 1. what no mounted snapshot contains, or has much use for, least recently used first;
 //! 2. a mounted snapshot that nobody has read for [`IDLE`];
 //! 3. a mounted snapshot that holds more than the one that asks, until the two are level;
 //! 4. the asker's own units that its epochs have left behind.
@@ -13,7 +13,7 @@
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 pub const IDLE: Duration = Duration::from_secs(30 * 60);
@@ -38,6 +38,7 @@ pub enum Need {
 struct Unit {
     bytes: u64,
     pins: u32,
+    maker: Option<Holder>,
     /// The last one used it last, and pays for it.
     holders: Vec<Holder>,
     last_use: u64,
@@ -58,6 +59,8 @@ struct Account {
     refused: u64,
     last_active: Instant,
     has_claimed: bool,
+    /// Packs that it reads but does not hold on to, since much of each is not in its snapshot.
+    disowned: HashSet<UnitId>,
 }
 
 /// The books of one tier. What it admits never adds up to more than the budget.
@@ -120,15 +123,33 @@ impl Ledger {
             refused: 0,
             last_active: now,
             has_claimed: false,
+            disowned: HashSet::new(),
         };
         self.accounts.entry(holder).or_insert(account);
     }
 
-    pub fn claim(&mut self, holder: Holder, id: UnitId) {
-        let is_new = |unit: &Unit| !unit.holders.contains(&holder);
-        if self.accounts.contains_key(&holder) && self.units.get(&id).is_some_and(is_new) {
-            self.update(id, |unit| unit.holders.insert(0, holder));
+    /// `wanted` of the unit's `objects` are in the holder's snapshot. A pack that refreshes have left
+    /// a quarter dead stays readable, but makes room first: that is how packs are compacted.
+    pub fn claim(&mut self, holder: Holder, id: UnitId, wanted: usize, objects: usize) {
+        let account = self.accounts.get_mut(&holder);
+        // A unit that it made itself may have grown since it was counted.
+        let is_older = self
+            .units
+            .get(&id)
+            .is_some_and(|unit| unit.maker != Some(holder));
+        let Some(account) = account.filter(|_| is_older) else {
+            return;
+        };
+        let is_worth_holding = wanted * 4 > objects * 3;
+        if !is_worth_holding {
+            account.disowned.insert(id);
         }
+        self.update(id, |unit| {
+            unit.holders.retain(|&other| other != holder);
+            if is_worth_holding {
+                unit.holders.insert(0, holder);
+            }
+        });
     }
 
     pub fn finish_claims(&mut self, holder: Holder) {
@@ -155,10 +176,14 @@ impl Ledger {
         account.last_active = now;
         self.uses += 1;
         let (last_use, refused) = (self.uses, account.refused);
+        let is_disowned = account.disowned.contains(&id);
         self.update(id, |unit| {
+            unit.last_use = last_use;
             unit.holders.retain(|&other| other != holder);
-            unit.holders.push(holder);
-            (unit.last_use, unit.refused_at_use) = (last_use, refused);
+            if !is_disowned {
+                unit.holders.push(holder);
+                unit.refused_at_use = refused;
+            }
         });
     }
 
@@ -197,7 +222,10 @@ impl Ledger {
             return None;
         };
         victims.iter().for_each(|&victim| self.remove(victim));
-        self.units.entry(id).or_default();
+        self.units.entry(id).or_insert_with(|| Unit {
+            maker: Some(holder),
+            ..Unit::default()
+        });
         self.update(id, |unit| unit.bytes += bytes);
         self.touch(holder, id, now);
         Some(victims)

@@ -25,7 +25,7 @@ impl Cache {
 
     fn mount(&mut self, holder: Holder, files: std::ops::Range<u64>) {
         self.ledger.join(holder, files.end - files.start, self.now);
-        files.for_each(|file| self.ledger.claim(holder, UnitId(file)));
+        files.for_each(|file| self.ledger.claim(holder, UnitId(file), 1, 1));
         self.ledger.finish_claims(holder);
     }
 
@@ -127,12 +127,29 @@ fn after_a_restart_nothing_goes_before_it_could_be_claimed() {
     assert_eq!(dropped, [UnitId(0)]);
     ledger.join(A, 100, now);
     assert_eq!(ledger.admit(A, UnitId(9), 1, Need::Read, now), None);
-    ledger.claim(A, UnitId(1));
+    ledger.claim(A, UnitId(1), 1, 1);
     ledger.finish_claims(A);
     assert_eq!(
         ledger.admit(A, UnitId(9), 1, Need::Read, now),
         Some(vec![UnitId(2)])
     );
+}
+
+#[test]
+fn a_pack_that_is_much_dead_makes_room_even_while_it_is_read() {
+    let (mut ledger, now) = (Ledger::new(200), Instant::now());
+    ledger.join(A, 1000, now);
+    for (id, wanted) in [(0, 99), (1, 10)] {
+        ledger.restore(UnitId(id), 100);
+        ledger.claim(A, UnitId(id), wanted, 100);
+        ledger.touch(A, UnitId(id), now);
+    }
+    ledger.finish_claims(A);
+    assert_eq!(
+        ledger.admit(A, UnitId(2), 100, Need::Read, now),
+        Some(vec![UnitId(1)])
+    );
+    assert_eq!(ledger.admit(A, UnitId(3), 100, Need::Read, now), None);
 }
 
 proptest! {
@@ -148,7 +165,7 @@ proptest! {
             match action {
                 0 => {
                     ledger.join(holder, bytes, now);
-                    ledger.claim(holder, unit);
+                    ledger.claim(holder, unit, bytes as usize, 30);
                     ledger.finish_claims(holder);
                 }
                 1 => ledger.leave(holder),

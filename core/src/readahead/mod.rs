@@ -29,7 +29,9 @@ struct Run {
     start: u64,
     end: u64,
     bytes_read: u64,
-    /// How long the run before was. This one is thought to be a record of the same length.
+    /// How long the run before was, if it was short enough to be a record.
+    previous: u64,
+    /// The length of the latest records, if they were alike. This run is thought to be another.
     expected: u64,
     fetched_to: u64,
     last_read: u64,
@@ -38,6 +40,13 @@ struct Run {
 impl Run {
     fn is_stream(&self) -> bool {
         self.bytes_read >= self.expected + SEQUENTIAL_AFTER
+    }
+
+    /// What is fetched past the end of a record is wasted, so a run that may be one grows slowly.
+    fn window(&self) -> u64 {
+        let may_be_record = self.bytes_read <= 2 * self.previous;
+        let growth = if may_be_record { 1 } else { GROWTH };
+        (self.bytes_read - self.expected).saturating_mul(growth)
     }
 }
 
@@ -98,6 +107,7 @@ impl Readahead {
     pub fn observe(
         &mut self,
         read: Range<u64>,
+        is_miss: bool,
         share: u64,
         mut fetch: impl FnMut(Range<u64>) -> bool,
     ) -> Access {
@@ -114,11 +124,13 @@ impl Readahead {
         run.bytes_read += read.end - read.start;
         run.last_read = reads;
         if run.is_stream() {
-            let window = (run.bytes_read - run.expected).saturating_mul(GROWTH);
-            let window = window.min(share / streams as u64).max(2 * MIN_PART);
+            let window = run.window().min(share / streams as u64).max(2 * MIN_PART);
             // Several parts to a window, so that several connections fill it.
             let part = (window / 8).next_power_of_two().clamp(MIN_PART, BLOCK);
-            run.fetched_to = run.fetched_to.max(read.start);
+            // A miss means that what was fetched has failed, or was dropped while the reader paused.
+            if is_miss || run.fetched_to < read.start {
+                run.fetched_to = read.start;
+            }
             while run.fetched_to < size {
                 let end = (run.fetched_to + 1).next_multiple_of(part).min(size);
                 if end > run.end + window || !fetch(run.fetched_to..end) {
@@ -131,19 +143,20 @@ impl Readahead {
     }
 
     fn jump(&mut self, read: Range<u64>, share: u64, mut fetch: impl FnMut(Range<u64>) -> bool) {
-        let before = self.runs.last();
+        // A read of the first byte starts a new pass, which the last one says nothing about.
+        let before = self.runs.last().filter(|_| read.start > 0);
         let length = before.map_or(0, |run| run.end - run.start);
-        let expected = if length <= MAX_RECORD { length } else { 0 };
-        let repeats = before.is_some_and(|run| run.expected.abs_diff(expected) <= CHUNK);
-        // One request in place of several that would each wait for the one before.
+        let previous = if length <= MAX_RECORD { length } else { 0 };
+        let repeats = before.is_some_and(|run| run.previous.abs_diff(previous) <= CHUNK);
+        let expected = if repeats { previous } else { 0 };
+        // All at once, in place of requests that would each wait for the one before.
         let at_once = match read.start {
             0 if self.size <= BLOCK => self.size,
             0 => MIN_PART,
-            _ if repeats => expected.min(BLOCK),
-            _ => 0,
+            _ => expected,
         };
         let end = (read.start + at_once).min(self.size);
-        let is_fetched = end > read.end && fetch(read.start..end);
+        let is_fetched = end > read.end && in_blocks(read.start..end).all(&mut fetch);
 
         if self.runs.len() == MAX_RUNS {
             let stalest = (0..MAX_RUNS).min_by_key(|&at| self.runs[at].last_read);
@@ -153,12 +166,13 @@ impl Readahead {
             start: read.start,
             end: read.end,
             bytes_read: read.end - read.start,
+            previous,
             expected,
             fetched_to: if is_fetched { end } else { read.start },
             last_read: self.reads,
         });
         self.stride.record(read.start);
-        self.follow_stride(expected, share, fetch);
+        self.follow_stride(previous, share, fetch);
     }
 
     fn follow_stride(
@@ -178,11 +192,15 @@ impl Readahead {
         for step in stride.fetched_steps.max(stride.steps) + 1..=stride.steps + ahead {
             let start = (stride.last).saturating_add(length.saturating_mul(step - stride.steps));
             let end = start.saturating_add(record + STRIDE_ERROR).min(self.size);
-            let mut parts = (start.saturating_sub(STRIDE_ERROR)..end).step_by(BLOCK as usize);
-            if start >= end || !parts.all(|at| fetch(at..end.min(at + BLOCK))) {
+            if start >= end || !in_blocks(start.saturating_sub(STRIDE_ERROR)..end).all(&mut fetch) {
                 break;
             }
             stride.fetched_steps = step;
         }
     }
+}
+
+fn in_blocks(range: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+    let starts = range.clone().step_by(BLOCK as usize);
+    starts.map(move |at| at..range.end.min(at + BLOCK))
 }

@@ -26,14 +26,19 @@ impl Reader {
     fn read(&mut self, start: u64, len: u64) {
         for at in (start..start + len).step_by(PIECE as usize) {
             let piece = at..(at + PIECE).min(start + len);
-            self.policy.observe(piece.clone(), SHARE, |part| {
+            let is_miss = !self.covers(&piece);
+            self.policy.observe(piece.clone(), is_miss, SHARE, |part| {
                 assert!(part.start < part.end && part.end - part.start <= BLOCK);
                 self.parts.push(part);
                 true
             });
-            let covered = |byte| self.parts.iter().rev().any(|part| part.contains(&byte));
-            self.uncovered += usize::from(!covered(piece.start) || !covered(piece.end - 1));
+            self.uncovered += usize::from(!self.covers(&piece));
         }
+    }
+
+    fn covers(&self, piece: &Range<u64>) -> bool {
+        let has = |byte| self.parts.iter().rev().any(|part| part.contains(&byte));
+        has(piece.start) && has(piece.end - 1)
     }
 
     fn fetched(&self) -> u64 {
@@ -113,8 +118,46 @@ fn a_file_of_a_few_megabytes_is_one_request() {
 fn a_refused_part_is_offered_again() {
     let mut reader = Reader::new(SIZE);
     for at in (0..8 * MIB).step_by(PIECE as usize) {
-        reader.policy.observe(at..at + PIECE, SHARE, |_| false);
+        reader
+            .policy
+            .observe(at..at + PIECE, true, SHARE, |_| false);
     }
     reader.read(8 * MIB, PIECE);
     assert_eq!(reader.fetched(), SHARE);
+}
+
+#[test]
+fn a_second_pass_over_a_file_is_read_ahead_like_the_first() {
+    let mut reader = Reader::new(12 * MIB);
+    for _ in 0..3 {
+        reader.parts.clear();
+        reader.read(0, 12 * MIB);
+        assert_eq!((reader.fetched(), reader.uncovered), (12 * MIB, 0));
+    }
+}
+
+#[test]
+fn what_was_dropped_during_a_pause_is_read_ahead_again() {
+    let mut reader = Reader::new(SIZE);
+    reader.read(0, 8 * MIB);
+    reader.parts.clear();
+    reader.read(8 * MIB, 50 * MIB);
+    assert_eq!(reader.uncovered, 0);
+}
+
+#[test]
+fn records_of_uneven_length_are_read_ahead_with_bounded_waste() {
+    let (mut reader, mut random) = (Reader::new(100 * SIZE), fastrand::Rng::with_seed(1));
+    let mut read = 0;
+    for _ in 0..100 {
+        let len = random.u64(32..64) * PIECE;
+        reader.read(random.u64(1..100_000) * MIB, len);
+        read += len;
+    }
+    assert!(
+        reader.fetched() < read * 5 / 2,
+        "{}",
+        reader.fetched() / read
+    );
+    assert!(reader.uncovered <= 200, "{}", reader.uncovered);
 }

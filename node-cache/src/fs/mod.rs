@@ -8,6 +8,7 @@ mod opens;
 
 use std::sync::Arc;
 
+use larder_core::chunk::SMALL;
 use larder_core::index::Summary;
 use rustix::io::Errno;
 
@@ -17,12 +18,10 @@ use crate::fuse::abi::{OpenOut, ReadIn, init, opcode, open};
 use crate::fuse::{Connection, Handler, Reply, Request};
 use crate::read::Snapshot;
 
-/// Below this mean size, the round trips of `open` and `close` cost more than passthrough saves.
-const PASSTHROUGH_MEAN_SIZE: u64 = 256 << 10;
-
-/// The kernel skips `open` for a whole connection or not at all, and passthrough needs `open`.
+/// The kernel skips `open` for a whole connection or not at all, and passthrough needs `open`. Its
+/// round trips cost the same for each file, while passthrough saves by the byte, and on no packed file.
 pub fn wants_passthrough(summary: &Summary) -> bool {
-    summary.bytes / summary.files.max(1) >= PASSTHROUGH_MEAN_SIZE
+    summary.bytes / summary.files.max(1) > SMALL
 }
 
 pub struct FileSystem {

@@ -20,7 +20,7 @@ use crate::read::Snapshot;
 use crate::tier::{Whole, WholeFile};
 
 /// How long an `open` waits for a whole file's checksums. After that it reads through the daemon.
-const CHECK_PATIENCE: Duration = Duration::from_millis(500);
+const CHECK_PATIENCE: Duration = Duration::from_millis(200);
 
 struct OpenFile {
     count: u64,
@@ -54,8 +54,15 @@ impl Opens {
             None => self.finish(node, None, reply),
             Some(Whole::Checked(file)) => self.finish(node, Some(file), reply),
             Some(Whole::Unchecked(check)) => {
+                // A job that opens every shard for its footer must not have them all read at once.
+                let Some(turn) = self.snapshot.turn_to_check() else {
+                    return self.finish(node, None, reply);
+                };
                 let (opens, runtime) = (self.clone(), self.snapshot.runtime());
-                let checking = runtime.spawn(check.run());
+                let checking = runtime.spawn(async move {
+                    let _turn = turn;
+                    check.run().await
+                });
                 runtime.spawn(async move {
                     let file = tokio::time::timeout(CHECK_PATIENCE, checking).await;
                     opens.finish(node, file.ok().and_then(Result::ok).flatten(), reply);

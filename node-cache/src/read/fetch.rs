@@ -92,7 +92,11 @@ impl Fetch {
             }
         }
         let (bytes, sums) = downloaded?;
-        Ok(self.store(object.size(), bytes, sums).await)
+        let stored = self.store(object.size(), bytes, sums).await;
+        if purpose == Purpose::Hydration && stored == Stored::Refused {
+            snapshot.stop_hydrating();
+        }
+        Ok(stored)
     }
 
     async fn download(&self, object: &Object) -> Result<(Vec<Bytes>, Vec<Sum>), Failure> {
@@ -150,7 +154,13 @@ impl Fetch {
                 .map(|tier| tier.store(snapshot.holder, &chunks, need));
             attempts.find(|&stored| stored != Stored::Refused)
         };
-        let _turn = self.snapshot.cache.writers.acquire().await;
+        let _turn = self
+            .snapshot
+            .cache
+            .pool(self.flight.purpose)
+            .writers
+            .acquire()
+            .await;
         let stored = tokio::task::spawn_blocking(write).await;
         stored.ok().flatten().unwrap_or(Stored::Refused)
     }

@@ -54,6 +54,7 @@ impl Purpose {
 pub struct Pool {
     purpose: Purpose,
     room: Arc<Semaphore>,
+    pub writers: Semaphore,
     held: Gauge,
 }
 
@@ -66,8 +67,11 @@ pub struct Lease {
 
 impl Pool {
     pub fn new(purpose: Purpose, metrics: &Metrics) -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Self {
             purpose,
+            // Writers of one file take turns in the kernel, and more of them only spin.
+            writers: Semaphore::new((cores / 2).clamp(1, 8)),
             room: Arc::new(Semaphore::new(purpose.budget() as usize)),
             held: metrics.source(purpose).buffered.clone(),
         }

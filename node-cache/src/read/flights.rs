@@ -114,22 +114,19 @@ impl Flights {
     }
 
     pub fn drop_expired(&mut self, now: Instant) {
-        self.drop_landed(|_, landed, _| {
-            let keep = if landed.is_stored {
-                KEEP_BRIEFLY
-            } else {
-                KEEP_UNSTORED
-            };
-            now.duration_since(landed.at) > keep
+        self.drop_landed(|_, landed, stream| match landed.is_stored {
+            true => now - landed.at > KEEP_BRIEFLY,
+            false => now - stream.map_or(landed.at, |s| s.last_read.max(landed.at)) > KEEP_UNSTORED,
         });
     }
 
-    /// Drops the readahead that would not have to be fetched again.
+    /// Drops the readahead that is least likely to be fetched again.
     pub fn make_room(&mut self, now: Instant) {
         self.drop_landed(|listed, landed, stream| {
-            let is_idle = stream.is_some_and(|s| now.duration_since(s.last_read) > KEEP_BRIEFLY);
+            let is_idle = stream.is_some_and(|stream| now - stream.last_read > KEEP_BRIEFLY);
+            let is_old = now - landed.at > KEEP_UNSTORED;
             listed.flight.purpose == Purpose::Readahead
-                && (landed.is_stored || listed.is_passed || is_idle)
+                && (landed.is_stored || listed.is_passed || is_idle || is_old)
         });
     }
 
@@ -239,6 +236,8 @@ mod tests {
             (vec![1], 3 * shared)
         );
         flights.drop_expired(later + KEEP_UNSTORED);
+        assert_eq!(kept(&flights), [1], "a slow reader is not a gone one");
+        flights.drop_expired(later + 2 * KEEP_UNSTORED);
         assert!(kept(&flights).is_empty());
     }
 }

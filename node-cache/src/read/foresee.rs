@@ -35,7 +35,9 @@ impl Snapshot {
             let new = || (Readahead::new(object.size()), now);
             let (pattern, last_read) = patterns.entry(object.entry).or_insert_with(new);
             *last_read = now;
-            access = pattern.observe(range.clone(), share, |part| self.read_ahead(object, &part));
+            access = pattern.observe(range.clone(), is_miss, share, |part| {
+                self.read_ahead(object, &part)
+            });
         }
         if is_miss && access == Access::Jump {
             self.note_miss(object.entry);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use larder_core::chunk::{BLOCK, SMALL};
-use larder_core::hydration::Hydration;
+use larder_core::hydration::{Hydration, headroom};
 use larder_core::index::{Entry, EntryId, Index};
 
 use super::flight::Purpose;
@@ -58,12 +58,21 @@ impl Snapshot {
     async fn hydrate_block(self: &Arc<Self>, object: &Object, mut block: Range<u64>) {
         const { assert!(SMALL <= BLOCK, "a small object is one block") };
         let cache = &self.cache;
+        let budgets = cache.tiers.iter().map(|tier| tier.budget());
+        let headroom = headroom(
+            self.index().summary().bytes,
+            budgets.fold(0, u64::saturating_add),
+        );
         let first_gap = |span| cache.first_gap(&cache.flights.lock(), object.id, span);
         while let Some(gap) = first_gap(block.clone()) {
             let len = gap.end - gap.start;
             let lease = cache.hydration.lease(len).await;
-            let spare: u64 = cache.tiers.iter().map(|tier| tier.spare()).sum();
-            if spare < cache.hydration.held() {
+            let spare = cache
+                .tiers
+                .iter()
+                .map(|tier| tier.spare())
+                .fold(0, u64::saturating_add);
+            if spare < cache.hydration.held() + headroom {
                 return self.stop_hydrating();
             }
             self.hydrator.lock().policy.fetched(len);

@@ -58,12 +58,12 @@ pub struct Cache {
     /// A flight leaves only after its bytes are in a tier, so whoever holds this lock and finds
     /// them in neither is the only one to fetch them.
     flights: Mutex<Flights>,
-    /// Each purpose has memory and requests of its own, so a reader never queues behind a guess.
+    /// Each purpose has memory, requests and writers of its own: no reader queues behind a guess.
     demand: Pool,
     readahead: Pool,
     hydration: Pool,
-    writers: Semaphore,
     background_checks: Semaphore,
+    checks_at_open: Arc<Semaphore>,
     /// Each fetch holds a receiver.
     fetching: watch::Sender<()>,
     next_holder: AtomicU64,
@@ -73,15 +73,13 @@ pub struct Cache {
 
 impl Cache {
     pub fn start(tiers: Vec<Arc<Tier>>, metrics: Metrics) -> Arc<Self> {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let cache = Arc::new(Self {
             tiers,
             flights: Mutex::default(),
             demand: Pool::new(Purpose::Demand, &metrics),
             readahead: Pool::new(Purpose::Readahead, &metrics),
             hydration: Pool::new(Purpose::Hydration, &metrics),
-            // Writers of one file take turns in the kernel, and more of them only spin.
-            writers: Semaphore::new((cores / 2).clamp(1, 8)),
+            checks_at_open: Arc::new(Semaphore::new(4)),
             background_checks: Semaphore::new(1),
             fetching: watch::Sender::new(()),
             next_holder: AtomicU64::new(0),
@@ -102,6 +100,14 @@ impl Cache {
     /// Waits until every fetch has ended and been stored.
     pub async fn settled(&self) {
         self.fetching.closed().await;
+    }
+
+    fn pool(&self, purpose: Purpose) -> &Pool {
+        match purpose {
+            Purpose::Demand => &self.demand,
+            Purpose::Readahead => &self.readahead,
+            Purpose::Hydration => &self.hydration,
+        }
     }
 
     fn new_holder(&self) -> Holder {

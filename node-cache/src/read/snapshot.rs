@@ -13,7 +13,7 @@ use larder_core::{ObjectId, Scope};
 use larder_origin::{ObjectRef, Source};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
-use tokio::sync::mpsc;
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
 
 use super::flight::{Failure, Flight, Purpose};
 use super::foresee::Patterns;
@@ -21,7 +21,7 @@ use super::hydrate::Hydrator;
 use super::{Cache, Object, Whereabouts};
 use crate::MountSpec;
 use crate::metrics::Metrics;
-use crate::tier::{Tier, Whole};
+use crate::tier::{Claims, Tier, Whole};
 
 const MAX_REPORTED: usize = 4096;
 const CLAIM_BATCH: usize = 1024;
@@ -81,20 +81,21 @@ impl Snapshot {
     /// Tells the tiers which of the objects they hold are in this snapshot, and so worth keeping.
     fn claim_cached(&self) {
         let tiers = &self.cache.tiers;
+        let mut claims = vec![Claims::new(); tiers.len()];
         if tiers.iter().any(|tier| !tier.is_empty()) {
             let entries = self.index.entries(self.index.all());
             let mut ids = entries.filter_map(|entry| Some(self.object(entry)?.id));
             while let batch = ids.by_ref().take(CLAIM_BATCH).collect::<Vec<ObjectId>>()
                 && !batch.is_empty()
             {
-                tiers
-                    .iter()
-                    .for_each(|tier| tier.claim(self.holder, &batch));
+                for (tier, claims) in tiers.iter().zip(&mut claims) {
+                    tier.count(&batch, claims);
+                }
             }
         }
-        tiers
-            .iter()
-            .for_each(|tier| tier.finish_claims(self.holder));
+        for (tier, claims) in tiers.iter().zip(claims) {
+            tier.claim(self.holder, claims);
+        }
     }
 
     pub fn index(&self) -> &Index {
@@ -127,6 +128,11 @@ impl Snapshot {
                 version,
             },
         })
+    }
+
+    /// `None` while the node is checking as many files as it should at once.
+    pub fn turn_to_check(&self) -> Option<OwnedSemaphorePermit> {
+        self.cache.checks_at_open.clone().try_acquire_owned().ok()
     }
 
     pub fn whole(&self, object: &Object) -> Option<Whole> {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Instant;
 
 use larder_core::ObjectId;
 use larder_core::chunk::{self, CHUNK};
@@ -64,6 +65,8 @@ pub struct Contents {
     pub units: HashMap<UnitId, Unit>,
     pub open_packs: HashMap<Holder, OpenPack>,
     pub next_unit: UnitId,
+    /// After a failed write, the tier takes no more until then.
+    pub paused_until: Option<Instant>,
 }
 
 impl Contents {
@@ -74,7 +77,12 @@ impl Contents {
             units: HashMap::new(),
             open_packs: HashMap::new(),
             next_unit: UnitId(0),
+            paused_until: None,
         }
+    }
+
+    pub fn is_paused(&self, now: Instant) -> bool {
+        self.paused_until.is_some_and(|until| now < until)
     }
 
     pub fn large(&mut self, object: ObjectId) -> Option<(UnitId, &mut Large)> {

@@ -87,6 +87,9 @@ impl MemoryHome {
     pub fn folder(&self) -> io::Result<OwnedFd> {
         self.folder.try_clone()
     }
+
+    /// A write into a hole of a file may take a whole huge page.
+    pub const GRANULE: u64 = 2 << 20;
 }
 
 impl Drop for MemoryHome {

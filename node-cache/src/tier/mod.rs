@@ -13,6 +13,7 @@ mod tests;
 mod toc;
 mod whole;
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
@@ -26,7 +27,7 @@ use larder_core::chunk::{self, CHUNK};
 use larder_core::eviction::{Holder, UnitId};
 use parking_lot::Mutex;
 
-use self::contents::{Contents, Slot};
+use self::contents::{Contents, Slot, Unit};
 use self::folder::{Folder, Part, read_exactly};
 pub use self::homes::{DiskHome, MemoryHome};
 pub use self::store::{Chunks, Stored};
@@ -35,20 +36,30 @@ pub use self::toc::{Sum, checksum};
 pub use self::whole::{Whole, WholeFile};
 use crate::metrics::TierMetrics;
 
+/// How many objects of a snapshot each unit holds.
+pub type Claims = HashMap<UnitId, usize>;
+
 pub struct Tier {
     folder: Folder,
     budget: u64,
+    /// The least room that a write into a hole takes. A multiple of the chunk size.
+    granule: u64,
     /// Never held across I/O: every read takes it.
     contents: Mutex<Contents>,
     /// Held from admitting bytes until their victims are deleted, so that nobody writes into room
-    /// that is not free yet. It guards the time until which a failing disk gets no writes.
-    admission: Mutex<Option<Instant>>,
+    /// that is not free yet.
+    admission: Mutex<()>,
     metrics: TierMetrics,
 }
 
 impl Tier {
     /// Blocks while it reads what an earlier process left in the folder.
-    pub fn open(folder: OwnedFd, budget: u64, metrics: TierMetrics) -> io::Result<Arc<Self>> {
+    pub fn open(
+        folder: OwnedFd,
+        budget: u64,
+        granule: u64,
+        metrics: TierMetrics,
+    ) -> io::Result<Arc<Self>> {
         let folder = Folder::new(folder);
         let contents = restore::restore(&folder, budget)?;
         metrics.capacity.set(budget.try_into().unwrap_or(i64::MAX));
@@ -56,6 +67,7 @@ impl Tier {
         Ok(Arc::new(Self {
             folder,
             budget,
+            granule,
             contents: Mutex::new(contents),
             admission: Mutex::default(),
             metrics,
@@ -70,9 +82,17 @@ impl Tier {
         self.contents.lock().slots.contains_key(&object)
     }
 
+    pub fn budget(&self) -> u64 {
+        self.budget
+    }
+
     /// The room that hydration may fill.
     pub fn spare(&self) -> u64 {
-        self.contents.lock().ledger.spare()
+        let contents = self.contents.lock();
+        match contents.is_paused(Instant::now()) {
+            true => 0,
+            false => contents.ledger.spare(),
+        }
     }
 
     /// Whether the first chunk of `span` is here, and up to where the same holds.
@@ -85,15 +105,25 @@ impl Tier {
         ledger.join(holder, snapshot_bytes, Instant::now());
     }
 
-    pub fn claim(&self, holder: Holder, objects: &[ObjectId]) {
-        let contents = &mut *self.contents.lock();
+    /// Adds those of `objects` that are here to the count of their units.
+    pub fn count(&self, objects: &[ObjectId], claims: &mut Claims) {
+        let contents = self.contents.lock();
         for slot in objects.iter().filter_map(|id| contents.slots.get(id)) {
-            contents.ledger.claim(holder, slot.unit);
+            *claims.entry(slot.unit).or_default() += 1;
         }
     }
 
-    pub fn finish_claims(&self, holder: Holder) {
-        self.contents.lock().ledger.finish_claims(holder);
+    pub fn claim(&self, holder: Holder, claims: Claims) {
+        let contents = &mut *self.contents.lock();
+
+        for (id, wanted) in claims {
+            let objects = match contents.units.get(&id) {
+                Some(Unit::Pack { members }) => members.len(),
+                _ => wanted,
+            };
+            contents.ledger.claim(holder, id, wanted, objects);
+        }
+        contents.ledger.finish_claims(holder);
     }
 
     pub fn leave(&self, holder: Holder) {

@@ -67,9 +67,10 @@ impl Tier {
         let stored = stored.unwrap_or_else(|error| {
             self.metrics.errors.inc();
             tracing::warn!(tier = self.metrics.name, %error, "cannot write to the cache");
-            *self.admission.lock() = Some(Instant::now() + PAUSE_AFTER_FAILURE);
+            let mut contents = self.contents.lock();
+            contents.paused_until = Some(Instant::now() + PAUSE_AFTER_FAILURE);
             // Records after a missing one would be lost at the next start.
-            self.contents.lock().open_packs.remove(&holder);
+            contents.open_packs.remove(&holder);
             Stored::Refused
         });
         if stored == Stored::Refused {
@@ -84,11 +85,11 @@ impl Tier {
         chunks: &Chunks<'_>,
         need: Need,
     ) -> io::Result<Option<(Slot, Pin)>> {
-        let (paused_until, now) = (self.admission.lock(), Instant::now());
-        if paused_until.is_some_and(|until| now < until) {
+        let (_admission, now) = (self.admission.lock(), Instant::now());
+        let mut contents = self.contents.lock();
+        if contents.is_paused(now) {
             return Ok(None);
         }
-        let mut contents = self.contents.lock();
         let place = self.place(&mut contents, holder, chunks);
         let unit = place.slot.unit;
         let before = contents.ledger.used();
@@ -98,7 +99,7 @@ impl Tier {
         self.metrics
             .evicted
             .inc_by(before + place.cost - contents.ledger.used());
-        occupy(&mut contents, holder, chunks, &place);
+        occupy(&mut contents, holder, chunks, &place, self.room_for(chunks));
         let pin = Pin::new(self, &mut contents, unit);
         drop(contents);
 
@@ -133,7 +134,7 @@ impl Tier {
         } else {
             let large = contents.large(chunks.object);
             let is_paid = |&n: &u64| large.as_ref().is_some_and(|(_, l)| l.paid.contains(n));
-            let unpaid = chunk::numbers(&chunks.span).filter(|number| !is_paid(number));
+            let unpaid = self.room_for(chunks).filter(|number| !is_paid(number));
             let cost = unpaid.map(|number| chunk_cost(chunks.size, number)).sum();
             let start = large.map(|(unit, _)| slot(unit, 0, HEADER.len() as u32));
             (start, cost, UNIT_OVERHEAD + record_len)
@@ -143,6 +144,13 @@ impl Tier {
             cost: cost + if existing.is_none() { first_cost } else { 0 },
             is_new_unit: existing.is_none(),
         }
+    }
+
+    /// The numbers of the chunks whose room a write to a large object takes.
+    fn room_for(&self, chunks: &Chunks<'_>) -> Range<u64> {
+        let Range { start, end } = chunks.span;
+        let end = end.next_multiple_of(self.granule).min(chunks.size);
+        chunk::numbers(&(start - start % self.granule..end))
     }
 
     fn write(&self, slot: Slot, chunks: &Chunks<'_>) -> io::Result<()> {
@@ -177,7 +185,13 @@ fn record(chunks: &Chunks<'_>, slot: Slot) -> Record {
 }
 
 /// Marks an admitted place as taken, so that the next writer gets another.
-fn occupy(contents: &mut Contents, holder: Holder, chunks: &Chunks<'_>, place: &Placement) {
+fn occupy(
+    contents: &mut Contents,
+    holder: Holder,
+    chunks: &Chunks<'_>,
+    place: &Placement,
+    room: Range<u64>,
+) {
     let Slot {
         unit,
         data_at,
@@ -200,6 +214,6 @@ fn occupy(contents: &mut Contents, holder: Holder, chunks: &Chunks<'_>, place: &
     contents.slots.insert(chunks.object, place.slot);
     let new = || Unit::Large(Large::new(chunks.object, chunks.size));
     if let Unit::Large(large) = contents.units.entry(unit).or_insert_with(new) {
-        chunk::numbers(&chunks.span).for_each(|number| large.paid.set(number, true));
+        room.for_each(|number| large.paid.set(number, true));
     }
 }

@@ -14,9 +14,9 @@ const LARGE: u64 = SMALL + 3 * CHUNK + 5;
 
 fn open(folder: &Path, budget: u64) -> Arc<Tier> {
     let (_, [metrics, _]) = Metrics::register(&mut Registry::default());
-    let tier = Tier::open(File::open(folder).unwrap().into(), budget, metrics).unwrap();
+    let tier = Tier::open(File::open(folder).unwrap().into(), budget, CHUNK, metrics).unwrap();
     tier.join(HOLDER, u64::MAX);
-    tier.finish_claims(HOLDER);
+    tier.claim(HOLDER, Claims::new());
     tier
 }
 
@@ -179,7 +179,7 @@ async fn a_file_that_is_passed_through_is_not_evicted() {
     let file = whole(&tier, 1).await.unwrap();
     tier.leave(HOLDER);
     tier.join(HOLDER, u64::MAX);
-    tier.finish_claims(HOLDER);
+    tier.claim(HOLDER, Claims::new());
     assert_eq!(store(&tier, 2, LARGE, 0..LARGE), Stored::Refused);
     drop(file);
     assert_eq!(store(&tier, 2, LARGE, 0..LARGE), Stored::MadeWhole);

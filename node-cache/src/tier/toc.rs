@@ -103,7 +103,10 @@ mod tests {
         let scope = larder_core::Scope::new("team", "s3://bucket");
         let object = scope.object(b"prefix/", b"key", "etag", 5);
         assert_eq!(object.to_string(), "d6ea7e49da6390a9757edf0de09e6d54");
-        assert_eq!(u64::from_le_bytes(checksum(object, 3, b"bytes")), 16658258020659346568);
+        assert_eq!(
+            u64::from_le_bytes(checksum(object, 3, b"bytes")),
+            16658258020659346568
+        );
         let record = Record {
             object: ObjectId::from_bytes(OBJECT),
             size: 258,
