@@ -6,6 +6,7 @@ mod filter;
 pub mod hydration;
 mod id;
 pub mod index;
+pub mod open_mode;
 pub mod readahead;
 mod size;
 

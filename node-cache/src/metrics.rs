@@ -47,11 +47,16 @@ pub struct SourceMetrics {
     pub buffered: Gauge,
 }
 
+pub struct OpenMetrics {
+    pub passthrough: Counter,
+    pub direct: Counter,
+    pub cached: Counter,
+}
+
 pub struct Metrics {
     from_source: Served,
     by_purpose: [SourceMetrics; 3],
-    passthrough_opens: Counter,
-    cached_opens: Counter,
+    pub opens: OpenMetrics,
     pub read_wait: Histogram,
     pub read_errors: Counter,
     pub mounts: Gauge,
@@ -118,8 +123,7 @@ impl Metrics {
                 errors: failures(reason),
                 buffered: buffered(reason),
             }),
-            passthrough_opens: opens("passthrough"),
-            cached_opens: opens("cached"),
+            opens: OpenMetrics { passthrough: opens("passthrough"), direct: opens("direct"), cached: opens("cached") },
             read_wait: plain(r, "larder_read_wait_seconds", "How long reads waited for the source", waits),
             read_errors: plain(r, "larder_read_errors", "Reads that failed", Counter::default()),
             mounts: plain(r, "larder_mounts", "Mounted snapshots", Gauge::default()),
@@ -133,12 +137,5 @@ impl Metrics {
 
     pub fn served_from_source(&self, bytes: u64) {
         self.from_source.add(bytes);
-    }
-
-    pub fn opened(&self, is_passthrough: bool) {
-        match is_passthrough {
-            true => self.passthrough_opens.inc(),
-            false => self.cached_opens.inc(),
-        };
     }
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use larder_core::ByteSize;
 use larder_core::chunk::CHUNK;
 use larder_core::index::Index;
+use larder_core::open_mode::wants_passthrough;
 use larder_origin::Source;
 use larder_proto::mount_point;
 use prometheus_client::registry::Registry;
@@ -15,7 +16,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::{mpsc, watch};
 
 use crate::Error;
-use crate::fs::{FileSystem, wants_passthrough};
+use crate::fs::FileSystem;
 use crate::fuse::{self, Connection};
 use crate::metrics::{Metrics, TierMetrics};
 use crate::read::{Cache, Problem, Snapshot};

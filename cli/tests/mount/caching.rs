@@ -4,6 +4,7 @@ use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use larder_testbed::page_cache::residency;
 use larder_testbed::wait_until;
 
 use crate::bucket::{Bucket, DEADLINE, MIB, metric, settle};
@@ -225,4 +226,25 @@ fn a_disk_that_fills_up_fails_no_read_and_stops_hydration() {
     (0..100).for_each(|read| bucket.check(mount.path(), read * 277 % 1000));
     assert!(metric(&mount, "larder_tier_errors_total", &[]) > 0);
     assert!(bucket.server.counts().gets <= 100 + 2 * 128);
+}
+
+#[test]
+fn a_cold_large_file_is_not_cached_twice_unless_its_readers_take_small_bites() {
+    let bucket = Bucket::new(3, 20 * MIB);
+    let mount = bucket.mount(PLENTY, 0);
+    let open = |file: usize| File::open(mount.path().join(file.to_string())).unwrap();
+    let direct = || metric(&mount, "larder_opens_total", &[("mode", "direct")]);
+
+    let (first, beside) = (open(0), open(0));
+    bucket.check_range(&first, 0, 0, 20 * MIB);
+    assert_eq!(
+        (direct(), residency(mount.path().join("0")).resident_pages),
+        (1, 0)
+    );
+    bucket.check_range(&beside, 0, 0, 20 * MIB);
+
+    let nibbled = open(1);
+    (0..200).for_each(|bite| bucket.check_range(&nibbled, 1, bite * 8192, 8192));
+    bucket.check(mount.path(), 2);
+    assert_eq!(direct(), 2);
 }

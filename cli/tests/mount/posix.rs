@@ -12,9 +12,9 @@ use rustix::io::Errno;
 
 use crate::bucket::{Bucket, MIB};
 
-/// On small files, then on large ones cold and warm.
+/// On files that need no open, are cached, and are read directly; cold, then warm.
 fn in_every_mode(test: impl Fn(&Bucket, &LarderMount, usize)) {
-    for size in [100_001, MIB + 1] {
+    for size in [100_001, MIB + 1, 16 * MIB + 1] {
         let bucket = Bucket::new(3, size);
         let mount = bucket.command().start();
         test(&bucket, &mount, size);
@@ -68,9 +68,9 @@ fn direct_reads_give_the_same_bytes() {
     in_every_mode(|_, mount, size| {
         let flags = OFlags::RDONLY | OFlags::DIRECT;
         let file = rustix::fs::open(mount.path().join("2"), flags, rustix::fs::Mode::empty());
-        let mut buffer = vec![0; 3 * MIB];
+        let mut buffer = vec![0; 18 * MIB];
         let aligned = buffer.as_ptr().align_offset(4096);
-        let buffer = &mut buffer[aligned..][..2 * MIB];
+        let buffer = &mut buffer[aligned..][..17 * MIB];
         assert_eq!(File::from(file.unwrap()).read(buffer).unwrap(), size);
         assert!(buffer[..size] == content::bytes(2, size));
     });
@@ -136,5 +136,24 @@ fn any_user_can_read() {
             "{}",
             String::from_utf8_lossy(&output.stderr)
         );
+    });
+}
+
+/// Shared and private, for which the standard library has no call.
+#[test]
+fn mappings_give_the_same_bytes() {
+    const MAP: &str = "import mmap, sys
+file = open(sys.argv[1], 'rb')
+for access in (mmap.ACCESS_READ, mmap.ACCESS_COPY):
+    sys.stdout.buffer.write(mmap.mmap(file.fileno(), 0, access=access))";
+    in_every_mode(|_, mount, size| {
+        let mut python = Command::new("python3");
+        let output = python
+            .args(["-c", MAP])
+            .arg(mount.path().join("0"))
+            .output()
+            .unwrap();
+        let is_right = output.stdout == content::bytes(0, size).repeat(2);
+        assert!(is_right, "{}", String::from_utf8_lossy(&output.stderr));
     });
 }

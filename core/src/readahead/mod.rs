@@ -15,7 +15,7 @@ const MAX_RUNS: usize = 16;
 const SLACK: u64 = 512 << 10;
 /// More than the kernel's own readahead asks for on behalf of one stray read.
 const SEQUENTIAL_AFTER: u64 = 256 << 10;
-const GROWTH: u64 = 16;
+const GROWTH: u64 = 32;
 const MIN_PART: u64 = 512 << 10;
 /// A run that is longer than this is a stream, not a record.
 const MAX_RECORD: u64 = 16 << 20;

@@ -8,8 +8,6 @@ mod opens;
 
 use std::sync::Arc;
 
-use larder_core::chunk::SMALL;
-use larder_core::index::Summary;
 use rustix::io::Errno;
 
 use self::names::{Names, entry_id};
@@ -17,12 +15,6 @@ use self::opens::Opens;
 use crate::fuse::abi::{OpenOut, ReadIn, init, opcode, open};
 use crate::fuse::{Connection, Handler, Reply, Request};
 use crate::read::Snapshot;
-
-/// The kernel skips `open` for a whole connection or not at all, and passthrough needs `open`. Its
-/// round trips cost the same for each file, while passthrough saves by the byte, and on no packed file.
-pub fn wants_passthrough(summary: &Summary) -> bool {
-    summary.bytes / summary.files.max(1) > SMALL
-}
 
 pub struct FileSystem {
     snapshot: Arc<Snapshot>,
@@ -60,6 +52,9 @@ impl FileSystem {
         let (Some(object), Ok(read)) = (object, request.argument::<ReadIn>()) else {
             return reply.fail(Errno::INVAL);
         };
+        if let Some(opens) = &self.opens {
+            opens.observe(&read);
+        }
         let range = read.offset..read.offset.saturating_add(read.size.into());
         self.snapshot.read(object, range, |result| match result {
             Some(parts) => drop(reply.send_parts(&parts)),

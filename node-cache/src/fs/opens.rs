@@ -1,7 +1,7 @@
-//! Chooses, at each `open`, between the page cache and passthrough to a whole cache file.
+//! Chooses, at each `open`, between the page cache, direct reads, and passthrough to a cache file.
 //!
-//! The kernel fails an open that disagrees with another open of the same inode, so a file changes
-//! mode only while nobody has it open. A second node id for the passthrough side would lift that,
+//! The kernel fails an open that is passed through while another of that inode is not, so a file
+//! changes sides only while nobody has it open. A second node id for passthrough would lift that,
 //! but replacing a name's inode detaches every `subPath` mount of it, and splits its locks.
 
 use std::collections::HashMap;
@@ -10,17 +10,28 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use larder_core::open_mode::DirectReads;
 use parking_lot::Mutex;
 use rustix::io::Errno;
 
 use super::names::entry_id;
-use crate::fuse::abi::{OpenOut, open};
+use crate::fuse::abi::{OpenOut, ReadIn, open};
 use crate::fuse::{BackingId, Connection, Reply};
-use crate::read::Snapshot;
+use crate::read::{Object, Snapshot};
 use crate::tier::{Whole, WholeFile};
 
 /// How long an `open` waits for a whole file's checksums. After that it reads through the daemon.
 const CHECK_PATIENCE: Duration = Duration::from_millis(200);
+
+/// A handle says only how it was opened.
+const DIRECT_HANDLE: u64 = 1;
+
+/// How a file would best be opened, if this is its only open.
+enum Wish {
+    Cached,
+    Direct,
+    Passthrough(WholeFile),
+}
 
 struct OpenFile {
     count: u64,
@@ -33,6 +44,7 @@ pub struct Opens {
     connection: Connection,
     files: Mutex<HashMap<u64, OpenFile>>,
     is_refused: AtomicBool,
+    direct: Mutex<DirectReads>,
 }
 
 impl Opens {
@@ -42,6 +54,7 @@ impl Opens {
             connection,
             files: Mutex::default(),
             is_refused: AtomicBool::new(false),
+            direct: Mutex::default(),
         })
     }
 
@@ -49,14 +62,17 @@ impl Opens {
         let is_decided = self.is_refused.load(Relaxed) || self.files.lock().contains_key(&node);
         let entry = entry_id(node).filter(|_| !is_decided);
         let entry = entry.and_then(|id| self.snapshot.index().entry(id));
-        let object = entry.and_then(|entry| self.snapshot.object(entry));
-        match object.and_then(|object| self.snapshot.whole(&object)) {
-            None => self.finish(node, None, reply),
-            Some(Whole::Checked(file)) => self.finish(node, Some(file), reply),
+        let Some(object) = entry.and_then(|entry| self.snapshot.object(entry)) else {
+            return self.finish(node, Wish::Cached, reply);
+        };
+        match self.snapshot.whole(&object) {
+            None if self.suits_direct(&object) => self.finish(node, Wish::Direct, reply),
+            None => self.finish(node, Wish::Cached, reply),
+            Some(Whole::Checked(file)) => self.finish(node, Wish::Passthrough(file), reply),
             Some(Whole::Unchecked(check)) => {
                 // A job that opens every shard for its footer must not have them all read at once.
                 let Some(turn) = self.snapshot.turn_to_check() else {
-                    return self.finish(node, None, reply);
+                    return self.finish(node, Wish::Cached, reply);
                 };
                 let (opens, runtime) = (self.clone(), self.snapshot.runtime());
                 let checking = runtime.spawn(async move {
@@ -65,7 +81,8 @@ impl Opens {
                 });
                 runtime.spawn(async move {
                     let file = tokio::time::timeout(CHECK_PATIENCE, checking).await;
-                    opens.finish(node, file.ok().and_then(Result::ok).flatten(), reply);
+                    let file = file.ok().and_then(Result::ok).flatten();
+                    opens.finish(node, file.map_or(Wish::Cached, Wish::Passthrough), reply);
                 });
             }
         }
@@ -89,20 +106,40 @@ impl Opens {
         }
     }
 
-    fn finish(&self, node: u64, whole: Option<WholeFile>, reply: Reply) {
+    pub fn observe(&self, read: &ReadIn) {
+        if read.handle == DIRECT_HANDLE {
+            self.direct.lock().observe(read.size.into());
+        }
+    }
+
+    fn suits_direct(&self, object: &Object) -> bool {
+        let spare = self.snapshot.room_if_cold(object);
+        spare.is_some_and(|spare| self.direct.lock().suit(object.size(), spare))
+    }
+
+    fn finish(&self, node: u64, wish: Wish, reply: Reply) {
         let mut files = self.files.lock();
+        let is_direct = matches!(wish, Wish::Direct) && !files.contains_key(&node);
         let file = files.entry(node).or_insert_with(|| OpenFile {
             count: 0,
-            backing: whole.and_then(|file| self.register(file)),
+            backing: match wish {
+                Wish::Passthrough(file) => self.register(file),
+                Wish::Cached | Wish::Direct => None,
+            },
         });
         file.count += 1;
         let backing = file.backing.as_ref().map(|&(id, _)| id);
         drop(files);
-        self.snapshot.metrics().opened(backing.is_some());
-        let mode = backing.map_or(open::KEEP_CACHE, |_| open::PASSTHROUGH);
+        let opens = &self.snapshot.metrics().opens;
+        let (flags, counter) = match backing {
+            Some(_) => (open::PASSTHROUGH, &opens.passthrough),
+            None if is_direct => (open::DIRECT, &opens.direct),
+            None => (open::KEEP_CACHE, &opens.cached),
+        };
+        counter.inc();
         let answer = OpenOut {
-            handle: 0,
-            flags: mode | open::NO_FLUSH,
+            handle: if is_direct { DIRECT_HANDLE } else { 0 },
+            flags: flags | open::NO_FLUSH,
             backing_id: backing.map_or(0, |id| id.0),
         };
         if !reply.send(&answer) {

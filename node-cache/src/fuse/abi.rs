@@ -33,11 +33,13 @@ pub mod init {
     pub const MAX_PAGES: u64 = 1 << 22;
     pub const NO_OPENDIR_SUPPORT: u64 = 1 << 24;
     pub const EXTENDED: u64 = 1 << 30;
+    pub const DIRECT_ALLOW_MMAP: u64 = 1 << 36;
     pub const PASSTHROUGH: u64 = 1 << 37;
     pub const HAS_RESEND: u64 = 1 << 39;
 }
 
 pub mod open {
+    pub const DIRECT: u32 = 1 << 0;
     pub const KEEP_CACHE: u32 = 1 << 1;
     pub const CACHE_DIR: u32 = 1 << 3;
     pub const NO_FLUSH: u32 = 1 << 5;

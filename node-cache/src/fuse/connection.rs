@@ -24,6 +24,7 @@ const WANTED: u64 = init::ASYNC_READ
     | init::MAX_PAGES
     | init::NO_OPENDIR_SUPPORT
     | init::EXTENDED
+    | init::DIRECT_ALLOW_MMAP
     | init::HAS_RESEND;
 
 /// What the handshake agreed. With the descriptor, it is all that a later process needs to go on.

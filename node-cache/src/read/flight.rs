@@ -35,7 +35,7 @@ impl Purpose {
     pub const fn budget(self) -> u64 {
         match self {
             Self::Demand => 32 << 20,
-            Self::Readahead => 160 << 20,
+            Self::Readahead => 192 << 20,
             Self::Hydration => 96 << 20,
         }
     }
@@ -44,7 +44,7 @@ impl Purpose {
     pub fn charge(self, bytes: u64) -> u64 {
         let max_requests = match self {
             Self::Demand => 512,
-            Self::Readahead => 320,
+            Self::Readahead => 384,
             Self::Hydration => 128,
         };
         bytes.clamp(self.budget() / max_requests, self.budget())

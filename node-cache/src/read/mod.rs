@@ -39,7 +39,7 @@ pub struct Object {
 }
 
 impl Object {
-    fn size(&self) -> u64 {
+    pub fn size(&self) -> u64 {
         self.at_source.size
     }
 }

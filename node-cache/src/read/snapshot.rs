@@ -130,6 +130,14 @@ impl Snapshot {
         })
     }
 
+    /// The most that one tier could take of an object, unless a tier has some of it already.
+    pub fn room_if_cold(&self, object: &Object) -> Option<u64> {
+        let mut tiers = self.cache.tiers.iter();
+        tiers.try_fold(0, |room, tier| {
+            (!tier.has_part_of(object.id)).then(|| tier.spare().max(room))
+        })
+    }
+
     /// `None` while the node is checking as many files as it should at once.
     pub fn turn_to_check(&self) -> Option<OwnedSemaphorePermit> {
         self.cache.checks_at_open.clone().try_acquire_owned().ok()

@@ -10,6 +10,7 @@ use bytes::Bytes;
 use larder_core::ObjectId;
 use larder_core::chunk::{self, CHUNK, SMALL};
 use larder_core::eviction::{Holder, Need};
+use rustix::fs::FallocateFlags;
 
 use super::contents::{Contents, Large, OpenPack, Slot, Unit};
 use super::folder::{Part, write_all};
@@ -155,6 +156,11 @@ impl Tier {
 
     fn write(&self, slot: Slot, chunks: &Chunks<'_>) -> io::Result<()> {
         let data = self.folder.open_to_write(slot.unit, Part::Data)?;
+        if let len @ SMALL.. = chunks.span.end - chunks.span.start {
+            // One extent spares ext4 its books for each page. A real fault shows in the write.
+            let at = u64::from(slot.data_at) + chunks.span.start;
+            let _ = rustix::fs::fallocate(&data, FallocateFlags::KEEP_SIZE, at, len);
+        }
         write_all(
             &data,
             u64::from(slot.data_at) + chunks.span.start,
