@@ -1,7 +1,8 @@
 //! Collects a listing, in any order, and writes its index.
 
-use super::format::{self, FILE, FOLDER, GROUP, HEADER_LEN, Input, MAGIC, ROW_LEN, VERSION};
-use super::layout::{self, Layout, SEPARATOR};
+use super::format::{self, FILE, FOLDER, GROUP, HEADER_LEN, MAGIC, ROW_LEN, VERSION};
+use super::keys::{Arena, Key, SEPARATOR};
+use super::layout::{self, Layout};
 use super::{SkipReason, Skipped};
 use crate::PathFilter;
 
@@ -36,33 +37,9 @@ pub enum TooLarge {
     Version,
 }
 
-/// A key in the arena: its path with [`SEPARATOR`] for each slash, then its file record.
-#[derive(Clone, Copy)]
-pub(super) struct Key {
-    at: usize,
-    path_len: u16,
-    record_len: u16,
-}
-
-impl Key {
-    pub fn path(self, arena: &[u8]) -> &[u8] {
-        &arena[self.at..][..self.path_len.into()]
-    }
-
-    fn record(self, arena: &[u8]) -> &[u8] {
-        &arena[self.at + usize::from(self.path_len)..][..self.record_len.into()]
-    }
-
-    pub fn size_and_mtime(self, arena: &[u8]) -> (u64, i64) {
-        let file = Input(self.record(arena)).file();
-        file.map_or((0, 0), |file| (file.size, file.mtime))
-    }
-}
-
 pub struct IndexBuilder {
     filter: PathFilter,
-    /// One allocation for all keys: a million small ones would cost twice the memory.
-    arena: Vec<u8>,
+    arena: Arena,
     keys: Vec<Key>,
     skipped: Skipped,
     bytes: u64,
@@ -74,7 +51,7 @@ impl IndexBuilder {
     pub fn new(filter: PathFilter) -> Self {
         Self {
             filter,
-            arena: Vec::new(),
+            arena: Arena::default(),
             keys: Vec::new(),
             skipped: Skipped::default(),
             bytes: 0,
@@ -110,15 +87,7 @@ impl IndexBuilder {
     }
 
     fn push(&mut self, object: Listed<'_>) {
-        let at = self.arena.len();
-        let separated = |&byte: &u8| if byte == b'/' { SEPARATOR } else { byte };
-        self.arena.extend(object.path.iter().map(separated));
-        format::put_file(&mut self.arena, object.size, object.mtime, object.version);
-        let key = Key {
-            at,
-            path_len: object.path.len() as u16,
-            record_len: (self.arena.len() - at - object.path.len()) as u16,
-        };
+        let key = self.arena.add(object);
         let path = key.path(&self.arena);
         let before = self.keys.last().map_or(&[][..], |k| k.path(&self.arena));
         let new_part = &path[shared_len(before, path)..];
@@ -139,7 +108,9 @@ impl IndexBuilder {
     }
 
     fn encode(&self, layout: &Layout) -> Vec<u8> {
-        let mut out = vec![0; HEADER_LEN];
+        // Nearly always enough, and what stays untouched takes no memory.
+        let mut out = Vec::with_capacity(self.arena.bytes() + layout.entries.len() * 8);
+        out.resize(HEADER_LEN, 0);
         for folder in &layout.folders {
             let row = [
                 folder.entry,

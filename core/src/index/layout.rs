@@ -2,12 +2,8 @@
 
 use std::ops::Range;
 
-use super::builder::Key;
+use super::keys::{Arena, Key, SEPARATOR};
 use super::{SkipReason, Skipped};
-
-/// Stands for `/` while keys are sorted. It is below every byte of a name, so the keys of a folder
-/// stay together: `out`, `out/x`, `out.txt`.
-pub const SEPARATOR: u8 = 0;
 
 pub struct Layout {
     pub entries: Vec<PlacedEntry>,
@@ -24,7 +20,7 @@ pub struct PlacedEntry {
 }
 
 impl PlacedEntry {
-    pub fn name<'a>(&self, arena: &'a [u8], keys: &[Key]) -> &'a [u8] {
+    pub fn name<'a>(&self, arena: &'a Arena, keys: &[Key]) -> &'a [u8] {
         // The root of an empty snapshot has no key.
         keys.get(self.key as usize).map_or(&[], |key| {
             &key.path(arena)[self.name_at.into()..][..self.name_len.into()]
@@ -48,8 +44,9 @@ struct Waiting {
     prefix_len: usize,
 }
 
-pub fn arrange(arena: &[u8], keys: &[Key], skipped: &mut Skipped) -> Layout {
-    let mut entries = vec![PlacedEntry::default()];
+pub fn arrange(arena: &Arena, keys: &[Key], skipped: &mut Skipped) -> Layout {
+    let mut entries = Vec::with_capacity(keys.len() + keys.len() / 16 + 1);
+    entries.push(PlacedEntry::default());
     let mut folders: Vec<PlacedFolder> = Vec::new();
     let mut stack = vec![Waiting {
         entry: 0,

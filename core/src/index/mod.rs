@@ -5,6 +5,7 @@
 
 mod builder;
 mod format;
+mod keys;
 mod layout;
 mod reader;
 mod skipped;
