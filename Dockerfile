@@ -2,7 +2,7 @@
 # With PARTS=prebuilt, the context holds those two files and nothing is compiled (see scripts/image).
 ARG PARTS=source
 
-FROM docker.io/library/rust:1.95-bookworm AS source
+FROM rust:1.95-bookworm AS source
 WORKDIR /src
 COPY . .
 RUN scripts/build /larder && cp /etc/ssl/certs/ca-certificates.crt /

@@ -1,5 +1,5 @@
 # Two images for the test cluster: a shell for pods that read, and MinIO. The context holds `minio`.
-ARG BUSYBOX=docker.io/library/busybox:1.37.0-musl
+ARG BUSYBOX=busybox:1.37.0-musl
 FROM ${BUSYBOX} AS busybox
 
 FROM scratch AS shell
