@@ -46,13 +46,21 @@ impl Folder {
 /// Whoever may write in an allowed folder can plant a link there, so only the process's own user
 /// may name a root through one.
 fn resolve(path: &Path, may_follow: bool) -> Result<Root, Error> {
-    if !may_follow && let Some(link) = path.ancestors().filter(|path| path.is_symlink()).last() {
+    let root = Root(if may_follow {
+        path.canonicalize().map_err(|error| failed(path, &error))?
+    } else {
+        path.components().collect()
+    });
+    let Err(error) = root.open_folder(b"") else {
+        return Ok(root);
+    };
+    // Opening refuses every link. These looks only choose the message, so a race gains nothing.
+    if let Some(link) = root.0.ancestors().filter(|path| path.is_symlink()).last() {
         return Err(Error::denied(format!(
             "{link:?} is a symbolic link, which this source may not follow. Put the folder's real \
              path in the URL."
         )));
     }
-    let root = Root(path.canonicalize().map_err(|error| failed(path, &error))?);
     if root.0.is_file() {
         return Err(Error::new(
             ErrorKind::Empty,
@@ -61,9 +69,7 @@ fn resolve(path: &Path, may_follow: bool) -> Result<Root, Error> {
             ),
         ));
     }
-    root.open_folder(b"")
-        .map_err(|error| failed(path, &error))?;
-    Ok(root)
+    Err(failed(path, &error))
 }
 
 /// Whether what was at a path is no longer there, or no longer of its kind.

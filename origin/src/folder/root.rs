@@ -13,7 +13,7 @@ use std::path::{Component, Path, PathBuf};
 use rustix::fs::{FileType, Mode, OFlags, Stat, openat};
 use rustix::io::Errno;
 
-/// An absolute path with no link in it.
+/// An absolute path. If it has a link in it, nothing opens.
 pub(super) struct Root(pub PathBuf);
 
 impl Root {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use larder_core::PathFilter;
 use larder_core::index::Listed;
-use rustix::fs::{AtFlags, Dir, FileType, statat};
+use rustix::fs::{Access, AtFlags, Dir, FileType, accessat, statat};
 use tokio::task::JoinSet;
 
 use super::root::{is_file, version};
@@ -173,6 +173,17 @@ impl Walker {
                 FileType::Symlink => self.folder.root.follow(&key),
                 _ => Some(stat).filter(is_file),
             };
+            // Whoever reads later may be root, and must not serve what the lister could not read.
+            if file.is_some()
+                && self.filter.keeps(&key)
+                && let Err(errno) =
+                    accessat(&fd, name.as_c_str(), Access::READ_OK, AtFlags::EACCESS)
+            {
+                if is_gone(&errno.into()) {
+                    continue;
+                }
+                return Err(self.failed(&key, &errno.into()));
+            }
             match file {
                 Some(stat) => found.entries.push(Entry {
                     key,
@@ -187,16 +198,18 @@ impl Walker {
         Ok(Step::Found(found))
     }
 
+    fn failed(&self, path: &[u8], error: &io::Error) -> Error {
+        failed(&self.folder.root.0.join(OsStr::from_bytes(path)), error)
+    }
+
     /// A folder that cannot be read fails the listing, unless it is gone or nobody wants it: a
     /// dataset must not quietly lack a part.
     fn pass_over(&self, path: &[u8], error: &io::Error) -> Result<Step, Error> {
         let is_denied = error.kind() == io::ErrorKind::PermissionDenied;
-        let is_unwanted = path == b"lost+found/" || !self.filter.keeps(path);
+        let folder = path.strip_suffix(b"/").unwrap_or(path);
+        let is_unwanted = folder == b"lost+found" || !self.filter.may_keep_below(folder);
         if path.is_empty() || !(is_gone(error) || is_denied && is_unwanted) {
-            return Err(failed(
-                &self.folder.root.0.join(OsStr::from_bytes(path)),
-                error,
-            ));
+            return Err(self.failed(path, error));
         }
         let left_out = if is_denied {
             vec![path.to_vec()]

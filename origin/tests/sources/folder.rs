@@ -3,11 +3,14 @@
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, symlink};
+use std::os::unix::fs::{FileExt, PermissionsExt, symlink};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
+use larder_core::PathFilter;
 use larder_origin::ErrorKind::*;
-use larder_origin::{Credentials, Error};
+use larder_origin::{Credentials, Error, Source};
 use larder_testbed::content;
 use rustix::fs::{CWD, FileType, Mode, mknodat};
 use tempfile::TempDir;
@@ -157,4 +160,41 @@ async fn each_mistake_is_named_with_its_fix() {
     assert_fails(take(&root.join("fifo")), NotFound, &["does not exist"]).await;
     assert_fails(take(&root.join("x")), Empty, &["one file"]).await;
     assert_fails(take(&root.join("hollow")), Empty, &["no files"]).await;
+}
+
+#[tokio::test]
+async fn what_the_lister_may_not_read_fails_the_listing_unless_it_is_unwanted() {
+    if rustix::process::geteuid().is_root() {
+        // Root reads everything, so the test runs again as the operator's user.
+        let mut again = Command::new("/proc/self/exe");
+        again
+            .arg("what_the_lister_may_not_read")
+            .env_remove("TMPDIR");
+        let output = again.uid(65532).gid(65532).output().unwrap();
+        let said = String::from_utf8_lossy(&output.stdout);
+        assert!(said.contains("ok. 1 passed"), "{said}");
+        return;
+    }
+    let (_top, root) = root_with(&["open/a.jpg", "closed/b.jpg", "private.jpg"]);
+    let chmod = |name, mode| {
+        fs::set_permissions(root.join(name), fs::Permissions::from_mode(mode)).unwrap()
+    };
+    chmod("closed", 0);
+    chmod("private.jpg", 0);
+    let list = async |include: &str, exclude: &[&str]| {
+        let exclude: Vec<_> = exclude.iter().map(ToString::to_string).collect();
+        let filter = PathFilter::new(&[include.to_owned()], &exclude).unwrap();
+        let spec = spec(&format!("file://{}", root.display()), "");
+        let source = Source::connect(spec, keys(&[])).await?;
+        source.snapshot(filter).await.map(drop)
+    };
+    for (excluded, named) in [
+        ("private.jpg", "root/closed"),
+        ("closed", "root/private.jpg"),
+    ] {
+        assert_fails(list("*.jpg", &[excluded]), Denied, &[named, "exclude"]).await;
+    }
+    list("*.jpg", &["closed", "private.jpg"]).await.unwrap();
+    list("open/**", &[]).await.unwrap();
+    chmod("closed", 0o755);
 }
