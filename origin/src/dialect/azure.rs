@@ -44,6 +44,7 @@ impl Dialect for Azure {
             let suffix = suffix.as_deref().unwrap_or("core.windows.net");
             Some(format!("https://{}.blob.{suffix}", account.as_ref()?))
         });
+        let implied = implied.map(|text| ("AZURE_STORAGE_CONNECTION_STRING", text));
         let endpoint = super::endpoint(spec.endpoint.as_deref(), implied)?.ok_or_else(|| {
             Error::invalid(
                 "no Azure storage account is named. Set AZURE_STORAGE_ACCOUNT_NAME, or give the \

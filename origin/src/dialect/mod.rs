@@ -114,9 +114,26 @@ fn read_if_match(url: String, etag: &str) -> Builder {
         .header(http::header::ACCEPT_ENCODING, "identity")
 }
 
-fn endpoint(given: Option<&str>, fallback: Option<String>) -> Result<Option<Endpoint>, Error> {
-    let given = given.filter(|text| !text.is_empty());
-    given.or(fallback.as_deref()).map(str::parse).transpose()
+/// `fallback` is a key of the credentials, and the endpoint that it gives. A malformed one may have
+/// run into a secret, so it is never quoted.
+fn endpoint(
+    given: Option<&str>,
+    fallback: Option<(&str, String)>,
+) -> Result<Option<Endpoint>, Error> {
+    if let Some(text) = given.filter(|text| !text.is_empty()) {
+        return text.parse().map(Some);
+    }
+    let Some((key, text)) = fallback else {
+        return Ok(None);
+    };
+    match text.parse() {
+        // A URL may hold "=", but here it is the next setting, and messages show the host.
+        Ok(endpoint) if !text.contains('=') => Ok(Some(endpoint)),
+        _ => Err(Error::invalid(format!(
+            "the endpoint in {key} is not valid. Write https://host:port or http://host:port, with \
+             no login, query or other setting in it."
+        ))),
+    }
 }
 
 /// An mtime is only shown, so one that cannot be read is 1970 and no error.

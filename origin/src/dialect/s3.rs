@@ -50,12 +50,21 @@ impl Dialect for S3 {
     }
 
     fn locate(&self, spec: &SourceSpec, vars: &Credentials) -> Result<Location, Error> {
-        let endpoint = vars.var(&["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"]);
-        let region = (spec.region.clone().filter(|region| !region.is_empty()))
-            .or_else(|| vars.var(&["AWS_REGION", "AWS_DEFAULT_REGION"]));
-        if let Some(region) = region.as_deref().filter(|region| !Self::is_region(region)) {
+        let first_set = |keys: [&'static str; 2]| {
+            keys.into_iter()
+                .find_map(|key| Some((key, vars.var(&[key])?)))
+        };
+        let endpoint = first_set(["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"]);
+        let given = spec.region.clone().filter(|region| !region.is_empty());
+        let (named, region) = match given {
+            Some(region) => Some((format!("{region:?}"), region)),
+            None => first_set(["AWS_REGION", "AWS_DEFAULT_REGION"])
+                .map(|(key, region)| (format!("in {key}"), region)),
+        }
+        .unzip();
+        if let Some(named) = named.filter(|_| !region.as_deref().is_some_and(Self::is_region)) {
             return Err(Error::invalid(format!(
-                "the region {region:?} is not valid. Write one like us-east-1, or leave it out."
+                "the region {named} is not valid. Write one like us-east-1, or leave it out."
             )));
         }
         Ok(Location {

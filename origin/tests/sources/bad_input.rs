@@ -171,3 +171,29 @@ async fn a_secret_cannot_choose_where_its_token_comes_from() {
     assert_fails(snapshot, Denied, &["own token service"]).await;
     assert_eq!(server.counts().requests(), 0);
 }
+
+#[tokio::test]
+async fn a_malformed_value_of_the_credentials_is_named_by_its_key_and_never_quoted() {
+    const AZURE: &str = "AZURE_STORAGE_CONNECTION_STRING";
+    for (url, key, value) in [
+        (
+            "az://data",
+            AZURE,
+            "BlobEndpoint=http://127.0.0.1:1 AccountKey=hunter2",
+        ),
+        (
+            "az://data",
+            AZURE,
+            "AccountName=a;EndpointSuffix=localhost,AccountKey=hunter2",
+        ),
+        ("s3://data", "AWS_ENDPOINT_URL", "hunter2"),
+        ("s3://data", "AWS_REGION", "us-east-1 hunter2"),
+    ] {
+        let connected = Source::connect(spec(url, ""), keys(&[(key, value)])).await;
+        let message = connected.unwrap_err().to_string();
+        assert!(
+            message.contains(key) && !message.contains("hunter2"),
+            "{message}"
+        );
+    }
+}
