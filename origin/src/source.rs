@@ -39,7 +39,8 @@ impl Source {
         Ok(Self(Store::Bucket(Arc::new(bucket))))
     }
 
-    /// Later requests, and the retries of those under way, use these. The endpoint stays.
+    /// Later requests, and the retries of those under way, use these. The endpoint stays. Until
+    /// they have worked once, a request that they fail is sent again with the last ones that did.
     pub fn set_credentials(&self, credentials: Credentials) {
         if let Store::Bucket(bucket) = &self.0 {
             bucket.set_credentials(credentials);

@@ -59,7 +59,7 @@ impl Bucket {
         } else {
             Reach::NoMetadata
         };
-        let session = Session::new(dialect, location, credentials, spec.anonymous);
+        let session = Session::new(dialect, location, credentials, spec.anonymous, None);
         session.signer.as_ref().map_err(Error::clone)?;
         Ok(Self {
             identity: dialect.identity(&session.location),
@@ -77,16 +77,23 @@ impl Bucket {
         let mut session = self.session.write();
         // The same ones again must not cost the token that they have earned.
         if session.credentials != credentials {
-            *session = self.new_session(session.location.clone(), credentials);
+            let fallback = session.fallback().unwrap_or_else(|| session.clone());
+            *session = self.new_session(session.location.clone(), credentials, Some(fallback));
         }
     }
 
-    fn new_session(&self, location: Location, credentials: Credentials) -> Arc<Session> {
+    fn new_session(
+        &self,
+        location: Location,
+        credentials: Credentials,
+        fallback: Option<Arc<Session>>,
+    ) -> Arc<Session> {
         Arc::new(Session::new(
             self.dialect,
             location,
             credentials,
             self.anonymous,
+            fallback,
         ))
     }
 
@@ -99,9 +106,29 @@ impl Bucket {
         &self,
         action: Action<'_>,
         patience: Patience,
-        build: impl FnOnce(&str) -> Builder,
+        build: impl Fn(&str) -> Builder,
     ) -> Result<Response<Incoming>, Failure> {
         let session = self.session();
+        let sent = self.send_as(&session, action, patience, &build).await;
+        if sent.as_ref().is_err_and(Failure::may_be_the_keys)
+            && let Some(fallback) = session.fallback()
+        {
+            let again = Box::pin(self.send_as(&fallback, action, patience, &build)).await;
+            // If both are refused, it is the new ones that someone must mend.
+            if !again.as_ref().is_err_and(Failure::may_be_the_keys) {
+                return again;
+            }
+        }
+        sent
+    }
+
+    async fn send_as(
+        &self,
+        session: &Arc<Session>,
+        action: Action<'_>,
+        patience: Patience,
+        build: impl Fn(&str) -> Builder,
+    ) -> Result<Response<Incoming>, Failure> {
         let request = build(&session.root).body(()).map_err(|error| {
             self.bad_answer(&format!(
                 "listed a key or version that no request can hold ({error})"
@@ -130,7 +157,7 @@ impl Bucket {
             session.worked();
             return Ok(answer);
         }
-        Err(self.refused(&session, action, answer).await)
+        Err(self.refused(session, action, answer).await)
     }
 
     async fn refused(
@@ -163,7 +190,12 @@ impl Bucket {
             return false;
         }
         let mut current = self.session.write();
-        if !Arc::ptr_eq(&current, used) {
+        let fallback = current.fallback();
+        if !fallback
+            .iter()
+            .chain([&*current])
+            .any(|live| Arc::ptr_eq(live, used))
+        {
             return true;
         }
         let mut location = used.location.clone();
@@ -176,7 +208,9 @@ impl Bucket {
         } else if self.anonymous || !refusal.is_about_validity() || !used.may_be_stale() {
             return false;
         }
-        *current = self.new_session(location, used.credentials.clone());
+        let fallback =
+            fallback.map(|old| self.new_session(location.clone(), old.credentials.clone(), None));
+        *current = self.new_session(location, current.credentials.clone(), fallback);
         true
     }
 

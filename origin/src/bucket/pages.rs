@@ -6,13 +6,13 @@ use bytes::Bytes;
 use http::Request;
 
 use super::refusal::Action;
-use super::retry::{Failure, Tries};
+use super::retry::{Again, Failure, Tries};
 use super::{Bucket, Patience};
+use crate::Error;
 use crate::dialect::{Malformed, s3_versions};
 use crate::list::{Entry, Page, Query};
 use crate::net;
 use crate::url::Scheme;
-use crate::{Error, ErrorKind};
 
 const MAX_PAGE: usize = 64 << 20;
 const PROBE_AFTER: Duration = Duration::from_secs(3);
@@ -80,7 +80,7 @@ impl Bucket {
     }
 
     /// The id under which S3 still has this version of a changed object. A store that keeps none,
-    /// or will not say, has none.
+    /// or will not say, has none. A failure that may pass says neither.
     pub(super) async fn find_old_version(
         &self,
         key: &[u8],
@@ -93,15 +93,15 @@ impl Bucket {
         let asking = self.send(Action::List(key), patience, |root| {
             s3_versions::list(root, key)
         });
-        let answer = match asking.await {
-            Ok(answer) => answer,
-            Err(failure) if failure.error.kind() == ErrorKind::Throttled => return Err(failure),
-            Err(_) => return Ok(None),
+        let fetching = async {
+            let body = net::collect(asking.await?.into_body(), MAX_PAGE, patience.first_byte).await;
+            body.map_err(|fault| self.unreachable(fault))
         };
-        let body = net::collect(answer.into_body(), MAX_PAGE, patience.first_byte).await;
-        Ok(body
-            .ok()
-            .and_then(|body| s3_versions::find(&body, key, etag).ok()?))
+        match fetching.await {
+            Ok(body) => Ok(s3_versions::find(&body, key, etag).ok().flatten()),
+            Err(failure) if failure.again == Again::Never => Ok(None),
+            Err(failure) => Err(failure),
+        }
     }
 
     /// Only a better message hangs on this, so a store that will not say counts as a no.

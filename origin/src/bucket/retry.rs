@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::Error;
+use crate::{Error, ErrorKind};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(4);
@@ -21,6 +21,16 @@ pub(crate) enum Again {
     Now,
     /// After a pause, which the store may have named.
     Later(Option<Duration>),
+}
+
+impl Failure {
+    /// Whether the credentials were denied or are unusable, so that only others could do.
+    pub fn may_be_the_keys(&self) -> bool {
+        matches!(
+            self.error.kind(),
+            ErrorKind::Denied | ErrorKind::InvalidSpec
+        ) && self.again != Again::Now
+    }
 }
 
 impl From<Error> for Failure {

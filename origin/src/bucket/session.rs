@@ -1,7 +1,10 @@
 //! The address and the signer that requests use now. A change of either makes a new session.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
 
 use crate::auth::Signer;
 use crate::dialect::{Dialect, Location};
@@ -18,6 +21,8 @@ pub(super) struct Session {
     pub signer: Result<Signer, Error>,
     began: Instant,
     has_worked: AtomicBool,
+    /// Stands in until this one has worked, so that a bad rotation stops no job.
+    fallback: Mutex<Option<Arc<Session>>>,
 }
 
 impl Session {
@@ -26,6 +31,7 @@ impl Session {
         location: Location,
         credentials: Credentials,
         anonymous: bool,
+        fallback: Option<Arc<Self>>,
     ) -> Self {
         Self {
             root: dialect.root(&location),
@@ -38,6 +44,7 @@ impl Session {
             credentials,
             began: Instant::now(),
             has_worked: AtomicBool::new(false),
+            fallback: Mutex::new(fallback),
         }
     }
 
@@ -48,7 +55,13 @@ impl Session {
     }
 
     pub fn worked(&self) {
-        self.has_worked.store(true, Relaxed);
+        if !self.has_worked.swap(true, Relaxed) {
+            *self.fallback.lock() = None;
+        }
+    }
+
+    pub fn fallback(&self) -> Option<Arc<Self>> {
+        self.fallback.lock().clone()
     }
 
     pub fn has_worked(&self) -> bool {

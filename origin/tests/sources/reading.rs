@@ -256,3 +256,33 @@ async fn a_gzipped_object_is_never_read_inflated() {
     });
     assert!(snapshot.read("x").await.unwrap() == bytes);
 }
+
+#[tokio::test]
+async fn a_passing_failure_of_the_search_for_an_old_version_is_not_final() {
+    let (server, snapshot, bytes) = one_object().await;
+    let cut_short = raw("200 OK\r\nContent-Length: 100", b"<List");
+    for fault in [Fault::Status(500), cut_short] {
+        script(&server, [Fault::Error(412, "PreconditionFailed"), fault]);
+        assert!(snapshot.read("x").await.unwrap() == bytes);
+    }
+}
+
+#[tokio::test]
+async fn working_credentials_stand_in_until_new_ones_have_worked() {
+    let (server, snapshot, bytes) = one_object().await;
+    let refuse = |key: &'static str| {
+        server.on_request(move |request| {
+            let is_refused = request.header("authorization")?.contains(key);
+            is_refused.then_some(Fault::Error(403, "InvalidAccessKeyId"))
+        });
+    };
+    refuse("Credential=typo/");
+    for bad in [aws_keys("typo", "secret"), aws_keys("half", "")] {
+        snapshot.source.set_credentials(bad);
+        assert!(snapshot.read("x").await.unwrap() == bytes);
+    }
+    snapshot.source.set_credentials(aws_keys("new", "secret"));
+    assert!(snapshot.read("x").await.unwrap() == bytes);
+    refuse("Credential=new/");
+    assert_fails(snapshot.read("x"), Denied, &["access key"]).await;
+}
