@@ -86,6 +86,8 @@ fn ready(
     let snapshot = status.snapshot.as_ref().filter(|_| at_hand);
     let usable = match (snapshot, failure) {
         (None, Some(trouble)) => return Finding::troubled(trouble),
+        // The old snapshot is not of this spec, and the new source may not serve it.
+        (_, Some(trouble)) if need == Some(Need::Spec) => return Finding::troubled(trouble),
         // A pod that is made along with a change of the spec must get the new files.
         (_, None) if need == Some(Need::Spec) => {
             return Finding::new("False", Reason::Listing, LISTING);

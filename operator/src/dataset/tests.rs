@@ -257,15 +257,17 @@ fn a_failed_refresh_keeps_the_old_snapshot_usable_and_says_so() {
 }
 
 #[test]
-fn new_pods_wait_for_the_listing_of_a_changed_spec_unless_it_fails() {
+fn new_pods_wait_for_the_listing_of_a_changed_spec_and_are_told_if_it_fails() {
     let mut world = World::ready();
     let plan = world.edit(|spec| spec.include = vec!["train/**".into()]);
     assert_eq!(plan.step, Step::Start(Lane::Asked));
     assert_eq!(world.condition(READY), ("False", "Listing"));
     world.failed(Reason::SourceEmpty);
-    assert_eq!(world.condition(READY), ("True", "SnapshotReady"));
-    assert_eq!(world.condition(REFRESHED), ("False", "SourceEmpty"));
+    assert_eq!(world.condition(READY), ("False", "SourceEmpty"));
+    assert_eq!(world.after(60).step, Step::Start(Lane::Retry));
+    assert_eq!(world.condition(READY), ("False", "SourceEmpty"));
     assert_eq!(world.edit(|spec| spec.include.clear()).step, Step::Forget);
+    assert_eq!(world.condition(READY), ("True", "SnapshotReady"));
     assert_eq!(world.condition(REFRESHED), ("True", "Listed"));
 }
 

@@ -4,6 +4,7 @@ use larder_core::SnapshotId;
 use larder_crds::{Dataset, Group, READY};
 
 use crate::dataset::IndexState;
+use crate::listing::Inputs;
 use crate::trouble::Reason;
 
 #[derive(Debug, PartialEq, Eq)]
@@ -17,9 +18,24 @@ pub enum Refusal {
 /// `held` is the record of the pod's group, if it has one.
 pub fn choose(dataset: &Dataset, held: Option<&Group>) -> Result<SnapshotId, Refusal> {
     match held.and_then(|group| group.snapshot.parse().ok()) {
-        Some(id) => Ok(id),
+        Some(id) => broken_edit(dataset).map_or(Ok(id), Err),
         None => current(dataset),
     }
+}
+
+/// A group keeps its snapshot but gets the present source, so an edit that broke that stops it too.
+fn broken_edit(dataset: &Dataset) -> Option<Refusal> {
+    let status = dataset.status.as_ref()?;
+    let ready = status.condition(READY)?;
+    let of_source = [
+        Reason::AccessDenied,
+        Reason::SourceNotFound,
+        Reason::SourceUnreachable,
+        Reason::ListingFailed,
+    ];
+    let is_broken = of_source.iter().any(|reason| reason.is(&ready.reason))
+        && *status.observed_spec.as_ref()? != Inputs::of(dataset).spec;
+    is_broken.then(|| Refusal::Broken(ready.message.clone()))
 }
 
 fn current(dataset: &Dataset) -> Result<SnapshotId, Refusal> {
@@ -142,5 +158,20 @@ mod tests {
         assert!(
             matches!(check(1, IndexState::Lost), Err(Refusal::Broken(why)) if why.contains("run/a"))
         );
+    }
+
+    #[test]
+    fn a_late_pod_is_not_given_a_source_that_an_edit_broke() {
+        let broken = || Err(Refusal::Broken("its own words".to_owned()));
+        for (is_edited, reason, expected) in [
+            (true, "AccessDenied", broken()),
+            (true, "SourceEmpty", Ok(id(1))),
+            (false, "SourceUnreachable", Ok(id(1))),
+        ] {
+            let mut dataset = in_state(1, "False", reason);
+            dataset.status.as_mut().unwrap().observed_spec = Some(Inputs::of(&dataset).spec);
+            dataset.spec.source.region = is_edited.then(|| "elsewhere".into());
+            assert_eq!(choose(&dataset, Some(&group(1))), expected);
+        }
     }
 }
