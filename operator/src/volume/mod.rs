@@ -26,8 +26,22 @@ use crate::trouble::{Reason, Trouble};
 use objects::volume_name;
 use plan::Change;
 
-/// Says why the Dataset has no claim, if it cannot have one.
+/// Says why the Dataset has no claim, if it cannot have one. Only a conflict is an error: nothing
+/// that is wrong with the claim may hold up the listing or the status.
 pub async fn ensure(client: &Client, dataset: &Dataset) -> Result<Option<Trouble>, Error> {
+    match apply(client, dataset).await {
+        Err(error) if !error.is_conflict() => {
+            let message = format!(
+                "the Dataset's volume or claim is not to be had: {error}. Mend the quota, policy \
+                 or webhook behind that, or mount the Dataset as an inline volume."
+            );
+            Ok(Some(Trouble::new(Reason::ClaimUnavailable, message)))
+        }
+        other => other,
+    }
+}
+
+async fn apply(client: &Client, dataset: &Dataset) -> Result<Option<Trouble>, Error> {
     let volumes = Api::<PersistentVolume>::all(client.clone());
     let claims = Api::<PersistentVolumeClaim>::namespaced(client.clone(), namespace(dataset));
     let name = volume_name(uid(dataset));
@@ -37,7 +51,7 @@ pub async fn ensure(client: &Client, dataset: &Dataset) -> Result<Option<Trouble
     let (changes, trouble) = plan::plan(dataset, volume.as_ref(), claim.as_ref());
     let params = PostParams::default();
     for change in changes {
-        let result = match (change, &volume) {
+        match (change, &volume) {
             (Change::CreateVolume { claim_uid }, _) => {
                 let volume = objects::volume(dataset, claim_uid);
                 volumes.create(&params, &volume).await.map(drop)
@@ -51,18 +65,7 @@ pub async fn ensure(client: &Client, dataset: &Dataset) -> Result<Option<Trouble
             }
             (Change::DeleteVolume, Some(volume)) => delete(client, volume).await,
             (Change::DeleteVolume, None) => Ok(()),
-        };
-        match result {
-            Err(kube::Error::Api(refusal)) if matches!(refusal.code, 400 | 403 | 422) => {
-                let message = format!(
-                    "Kubernetes refused the Dataset's volume or claim: {}. Change that quota or \
-                     policy, or mount the Dataset as an inline volume.",
-                    refusal.message
-                );
-                return Ok(Some(Trouble::new(Reason::ClaimUnavailable, message)));
-            }
-            other => other?,
-        }
+        }?;
     }
     Ok(trouble)
 }
@@ -133,4 +136,19 @@ async fn delete(client: &Client, volume: &PersistentVolume) -> Result<(), kube::
         .delete_opt(&volume.name_any(), &params)
         .await
         .map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::cluster::Cluster;
+    use crate::fixtures::dataset;
+
+    #[tokio::test]
+    async fn any_failure_to_make_the_volume_is_the_datasets_trouble() {
+        // This API server answers 405 to the volume.
+        let client = Cluster::new(dataset()).client();
+        let trouble = ensure(&client, &dataset()).await.unwrap().unwrap();
+        assert_eq!(trouble.reason, Reason::ClaimUnavailable);
+    }
 }
