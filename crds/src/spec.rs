@@ -1,7 +1,7 @@
 //! What a user writes in a Dataset. Doc comments here are what `kubectl explain` prints.
 //!
-//! Every field is a plain string, parsed by the operator: a value that failed to deserialize would
-//! stop the watch of every Dataset.
+//! Every field takes any string, which the operator judges: a value that failed to deserialize
+//! would stop the watch of every Dataset.
 
 #![expect(
     clippy::duplicated_attributes,
@@ -152,4 +152,8 @@ pub struct SecretRef {
 pub enum Access {
     #[default]
     ReadOnly,
+    // A value of a later version's CRD. This version's admits none.
+    #[serde(other)]
+    #[schemars(skip)]
+    Unknown,
 }

@@ -51,6 +51,19 @@ impl Gate {
 
     /// Reads the Secret now. The outer error is the API server's, and says nothing of the Dataset.
     pub async fn open(&self, dataset: &Dataset) -> Result<Result<Access, Trouble>, Error> {
+        let access = self.read(dataset).await?;
+        // Or a node's next report would be answered with older keys than its new mount has.
+        self.recent
+            .put(recent_key(dataset), access.clone(), Instant::now());
+        Ok(access)
+    }
+
+    async fn read(&self, dataset: &Dataset) -> Result<Result<Access, Trouble>, Error> {
+        if dataset.spec.access == larder_crds::Access::Unknown {
+            let message =
+                "this version of Larder does not know the value of spec.access. Upgrade Larder.";
+            return Ok(Err(Trouble::new(Reason::InvalidSpec, message)));
+        }
         let (namespace, source) = (namespace(dataset), &dataset.spec.source);
         let parsed = source.url.parse::<SourceUrl>().map_err(Trouble::from);
         let allowed =
@@ -78,13 +91,10 @@ impl Gate {
 
     /// Like `open`, but a thousand nodes that ask in turn cost the API server one read.
     pub async fn open_recent(&self, dataset: &Dataset) -> Result<Result<Access, Trouble>, Error> {
-        let key = (uid(dataset).to_owned(), dataset.metadata.generation);
-        if let Some(access) = self.recent.get(&key, Instant::now()) {
-            return Ok(access);
+        match self.recent.get(&recent_key(dataset), Instant::now()) {
+            Some(access) => Ok(access),
+            None => self.open(dataset).await,
         }
-        let access = self.open(dataset).await?;
-        self.recent.put(key, access.clone(), Instant::now());
-        Ok(access)
     }
 
     async fn read_secret(
@@ -118,6 +128,10 @@ impl Gate {
     }
 }
 
+fn recent_key(dataset: &Dataset) -> (String, Option<i64>) {
+    (uid(dataset).to_owned(), dataset.metadata.generation)
+}
+
 fn keys(name: &str, secret: Secret) -> Result<BTreeMap<String, String>, Trouble> {
     let data = secret.data.unwrap_or_default().into_iter();
     // No cloud's variable is binary, so such a key is there for someone else.
@@ -140,8 +154,11 @@ fn keys(name: &str, secret: Secret) -> Result<BTreeMap<String, String>, Trouble>
 #[cfg(test)]
 mod tests {
     use k8s_openapi::ByteString;
+    use serde_json::json;
 
     use super::*;
+    use crate::fixtures::cluster::Cluster;
+    use crate::fixtures::{dataset, object};
 
     fn secret(data: &[(&str, &[u8])]) -> Secret {
         let data = data
@@ -164,5 +181,29 @@ mod tests {
         let trouble = keys("creds", secret(&[("A", &[b'z'; 20_000])])).unwrap_err();
         assert_eq!(trouble.reason, Reason::SecretUnusable);
         assert!(!trouble.message.contains("zz"));
+    }
+
+    #[tokio::test]
+    async fn recent_keys_are_never_older_than_those_last_handed_out() {
+        let (cluster, dataset) = (Cluster::new(dataset()), dataset());
+        let gate = Gate::new(cluster.client(), Policy::default());
+        for key in [b"old", b"new"] {
+            cluster.put(
+                "/api/v1/namespaces/team/secrets/creds",
+                json!(secret(&[("A", key)])),
+            );
+            let fresh = gate.open(&dataset).await.unwrap().unwrap();
+            let recent = gate.open_recent(&dataset).await.unwrap().unwrap();
+            assert_eq!(recent.credentials, fresh.credentials);
+        }
+    }
+
+    #[tokio::test]
+    async fn an_access_of_a_later_version_is_read_and_stops_only_its_own_dataset() {
+        let mut later = json!(dataset());
+        later["spec"]["access"] = json!("FromTheFuture");
+        let gate = Gate::new(Cluster::new(dataset()).client(), Policy::default());
+        let trouble = gate.open(&object(later)).await.unwrap().err().unwrap();
+        assert!(trouble.message.contains("spec.access"));
     }
 }
