@@ -75,7 +75,7 @@ impl Service {
         let (socket, listener) = SocketFile::bind(&path).map_err(Error::file(&path))?;
         let operator_connected = Gauge::default();
         registry.register(
-            "larder_operator_connected",
+            "larder_node_operator_connected",
             "1 if the operator answered the daemon's last report, or else 0",
             operator_connected.clone(),
         );

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use futures::future::join_all;
 use larder_proto::daemon::daemon_server::Daemon;
 use larder_proto::daemon::{AcquireRequest, AcquireResponse, ReleaseRequest, ReleaseResponse};
-use larder_proto::operator::{Credentials, Grant, Pod, ResolveRequest, ResolveResponse};
+use larder_proto::operator::{Credentials, Grant, Pod, ResolveRequest, ResolveResponse, Source};
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 use tonic::{Request, Response, Status};
@@ -132,7 +132,7 @@ impl Volumes {
             return;
         };
         for entry in self.table.lock().iter().flat_map(Table::entries) {
-            if entry.key.dataset == *dataset && entry.key.source == *source {
+            if entry.key.dataset == *dataset && is_same_store(&entry.key.source, source) {
                 entry.mount.set_credentials(credentials);
             }
         }
@@ -144,6 +144,16 @@ impl Volumes {
         let entries = table.iter().flat_map(Table::entries);
         join_all(entries.map(|entry| entry.mount.retire())).await;
     }
+}
+
+/// A region only says how to reach the bucket, so an edit of it must not end a mount's rotation.
+fn is_same_store(mounted: &Source, granted: &Source) -> bool {
+    let region = mounted.region.clone();
+    *mounted
+        == Source {
+            region,
+            ..granted.clone()
+        }
 }
 
 fn parse(resolved: ResolveResponse) -> Result<(Key, Credentials), Error> {

@@ -173,6 +173,7 @@ async fn rotated_credentials_reach_a_live_mount_unless_its_endpoint_is_an_old_on
     {
         let datasets = &mut rig.operator.script().datasets;
         datasets.get_mut("moved").unwrap().0.endpoint = moved;
+        datasets.get_mut("same").unwrap().0.region = Some("eu-west-1".into());
     }
     rig.set_key("SECOND");
     // The first of two more reports was answered with the new key.
