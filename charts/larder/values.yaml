@@ -53,6 +53,9 @@ node:
     - operator: Exists
   # A daemon that is evicted takes the mounts of its node's jobs with it.
   priorityClassName: system-node-critical
+  # Replacing a node's pod breaks the mounts of the jobs that run there. With OnDelete, an upgrade
+  # leaves each pod until you delete it.
+  updateStrategy: RollingUpdate
   # More environment variables for the daemon, as in a pod's spec.
   env: []
   serviceAccount:

@@ -21,11 +21,13 @@ spec:
       {{- include "larder.selectorLabels" . | nindent 6 }}
       app.kubernetes.io/component: node
   updateStrategy:
-    type: RollingUpdate
+    type: {{ $node.updateStrategy }}
+    {{- if eq $node.updateStrategy "RollingUpdate" }}
     rollingUpdate:
       # Two plugins must not overlap: when the old one leaves, the kubelet unregisters the driver.
       maxSurge: 0
       maxUnavailable: 1
+    {{- end }}
   template:
     metadata:
       labels:

@@ -26,7 +26,8 @@ rules:
   - apiGroups: [larder.dev]
     resources: [datasets/status]
     verbs: [update]
-  # Only the Secret that a Dataset names. With no list or watch, it cannot find the others.
+  # It reads only the Secret that a Dataset names. But this lets it get any Secret of the cluster,
+  # and the pods that it lists show their names.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get]

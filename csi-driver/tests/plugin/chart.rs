@@ -61,6 +61,7 @@ fn a_wrong_value_fails_the_install_and_is_named() {
         ("node.memorySize=-1Gi", "such as 512Mi"),
         ("node.memorysize=1Gi", "memorysize"),
         ("node.resources.requests.memory=1Ti", "Raise the limit"),
+        ("node.updateStrategy=Never", "OnDelete"),
         ("node.cacheDir=cache", "cacheDir"),
         (
             "node.cacheDir=/var/lib/kubelet/pods/x",
@@ -70,5 +71,14 @@ fn a_wrong_value_fails_the_install_and_is_named() {
     ] {
         let complaint = render(values).expect_err(values);
         assert!(complaint.contains(expected), "{values}: {complaint}");
+    }
+}
+
+#[test]
+fn an_admin_can_keep_an_upgrade_from_replacing_the_nodes_pods() {
+    for (strategy, rolls) in [("RollingUpdate", true), ("OnDelete", false)] {
+        let daemon_set = render(&format!("node.updateStrategy={strategy}")).unwrap();
+        assert!(daemon_set.contains(&format!("type: {strategy}")));
+        assert_eq!(daemon_set.contains("maxSurge: 0"), rolls);
     }
 }
