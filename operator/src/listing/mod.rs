@@ -138,9 +138,10 @@ async fn list(cx: &Context, dataset: &Dataset, access: Access) -> Result<Snapsho
     let id = index.id();
     if let Some(pin) = spec.snapshot.as_ref().filter(|pin| **pin != id.to_string()) {
         let message = format!(
-            "the pinned snapshot {pin} is lost: neither the catalog nor a node has it for this \
-             URL, and the source now lists as {id}. Pin that one or one of \
-             status.recentSnapshots, or remove spec.snapshot."
+            "the pinned snapshot {pin} is lost: the catalog lacks it for this URL, no node \
+             brought it (nodes are asked only for one that a Dataset's status names), and the \
+             source now lists as {id}. Pin that one or one of status.recentSnapshots, or remove \
+             spec.snapshot."
         );
         return Err(Trouble::new(Reason::SnapshotLost, message));
     }
