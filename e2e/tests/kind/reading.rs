@@ -131,24 +131,30 @@ fn the_kubelet_reports_the_size_of_the_volume() {
 }
 
 #[test]
-fn a_running_pod_reads_with_the_keys_that_are_in_the_secret_now() {
+fn new_keys_reach_a_running_pod_and_bad_ones_fail_no_read() {
     let team = Team::new("rotate");
     let all = team.bucket.put((0..200).map(|n| (format!("{n}.bin"), 100)));
     team.dataset("images");
     let pod = team.pod("reader", PodSpec::claim("images"));
     pod.running();
 
-    // Each try takes a file that is not cached yet.
-    team.set_secret_key(Some("revoked"));
+    // Each try takes a file that is not cached yet, too slowly to start hydration.
     let mut files = all.keys();
-    eventually("a read to be denied", || {
-        let read = pod.sh(&format!("cat /data/{}", files.next().unwrap()));
-        require(read.is_err(), "it was read")
-    });
-    team.warning("Dataset", "images", "ReadDenied");
-
+    let mut until_a_read_costs = |requests: usize| {
+        eventually(&format!("a read of {requests} requests"), || {
+            team.bucket.traffic();
+            let read = format!("cat /data/{} > /dev/null && sleep 1", files.next().unwrap());
+            pod.sh(&read).unwrap();
+            let sent = team.bucket.traffic().requests;
+            require(sent.len() == requests, format!("{sent:?}"))
+        });
+    };
+    until_a_read_costs(1);
+    // The bad key is tried first, and then the last that worked.
+    team.set_secret_key(Some("typo"));
+    until_a_read_costs(2);
     team.set_secret_key(None);
-    eventually("reads to work again", || pod.sh("cat /data/* > /dev/null"));
+    until_a_read_costs(1);
     assert_eq!(pod.hashes(), all);
 }
 

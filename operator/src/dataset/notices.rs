@@ -42,7 +42,8 @@ fn new_snapshot(id: &str, before: &DatasetStatus, after: &DatasetStatus) -> Vec<
         after.files.unwrap_or(0),
         after.size.as_deref().unwrap_or("0B"),
     );
-    let message = format!("the snapshot is now {id}: {files} files, {size}.");
+    let plural = if files == 1 { "" } else { "s" };
+    let message = format!("the snapshot is now {id}: {files} file{plural}, {size}.");
     let mut notices = vec![Notice::normal("SnapshotReady", message)];
 
     let unasked = before.observed_spec == after.observed_spec
