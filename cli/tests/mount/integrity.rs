@@ -3,12 +3,14 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::Mutex;
 
-use larder_testbed::content;
 use larder_testbed::s3::Fault;
+use larder_testbed::{MountCommand, S3Server, content};
+use rustix::fs::Advice;
 use rustix::io::Errno;
 
-use crate::bucket::{Bucket, MIB, metric, settle};
+use crate::bucket::{Bucket, LARDER, MIB, metric, settle};
 
 fn errno<T: std::fmt::Debug>(result: std::io::Result<T>) -> Errno {
     Errno::from_io_error(&result.unwrap_err()).unwrap()
@@ -92,5 +94,55 @@ fn damaged_cache_files_cost_a_download_and_never_a_wrong_byte() {
             assert!(bucket.epoch(&mount, 2) > 0);
             assert_eq!(bucket.epoch(&mount, 3), 0);
         }
+    }
+}
+
+#[test]
+fn many_readers_on_tiny_tiers_and_a_flaky_source_get_every_byte_right() {
+    let server = S3Server::start("bucket");
+    let sizes = [1, 70_000, 512 << 10, (512 << 10) + 1, 5 * MIB, 17 * MIB];
+    let size = |file: usize| sizes[file % sizes.len()];
+    (0..24).for_each(|file| server.put(file.to_string(), content::bytes(file as u64, size(file))));
+    let cache = tempfile::tempdir().unwrap();
+    // Each start has other files, so that those of the one before are evicted under the readers.
+    for (round, files) in [0..12, 6..18, 12..24].into_iter().enumerate() {
+        server.heal();
+        let mut command = MountCommand::s3(LARDER, &server, "").cache_dir(cache.path());
+        for file in files.clone() {
+            command = command.args(["--include", &file.to_string()]);
+        }
+        let mount = command
+            .args(["--disk-size", "24Mi", "--memory-size", "6Mi"])
+            .start();
+        let faults = Mutex::new(fastrand::Rng::with_seed(round as u64));
+        server.on_request(move |_| match faults.lock().unwrap().u64(..40) {
+            0 => Some(Fault::Status(503)),
+            1 => Some(Fault::ResetAfter(66_000)),
+            2 => Some(Fault::CloseAfter(300_000)),
+            _ => None,
+        });
+        let read_at_random = |seed| {
+            let mut random = fastrand::Rng::with_seed(seed);
+            for _ in 0..100 {
+                let number = random.usize(files.clone());
+                let file = File::open(mount.path().join(number.to_string())).unwrap();
+                let at = random.usize(..size(number));
+                let mut bytes = vec![0; random.usize(..=(size(number) - at).min(2 * MIB))];
+                file.read_exact_at(&mut bytes, at as u64).unwrap();
+                assert!(bytes == content::at(number as u64, at as u64, bytes.len()));
+                rustix::fs::fadvise(&file, 0, None, Advice::DontNeed).unwrap();
+            }
+        };
+        std::thread::scope(|scope| {
+            for seed in 0..8 {
+                scope.spawn(move || read_at_random(seed));
+            }
+        });
+        assert_eq!(
+            metric(&mount, "larder_tier_checksum_failures_total", &[]),
+            0
+        );
+        assert_eq!(metric(&mount, "larder_tier_errors_total", &[]), 0);
+        assert!(round == 0 || metric(&mount, "larder_tier_evicted_bytes_total", &[]) > 0);
     }
 }
