@@ -11,6 +11,7 @@ use crate::bucket::{self, Bucket};
 use crate::dialect::{Azure, Dialect, Gcs, S3};
 use crate::error::quoted;
 use crate::folder::{self, Folder};
+use crate::list::Query;
 use crate::url::Scheme;
 use crate::{Credentials, Error, ObjectRef, SourceSpec, SourceUrl, list};
 
@@ -73,6 +74,17 @@ impl Source {
         match &self.0 {
             Store::Bucket(bucket) => list::snapshot(bucket, filter).await,
             Store::Folder(folder) => folder::snapshot(folder, filter).await,
+        }
+    }
+
+    /// Fails as [`Self::snapshot`] would over a wrong bucket, key or endpoint, for one page's cost.
+    pub async fn check(&self) -> Result<(), Error> {
+        match &self.0 {
+            Store::Bucket(bucket) => bucket
+                .first_page(&Query::all(self.prefix()))
+                .await
+                .map(drop),
+            Store::Folder(_) => Ok(()),
         }
     }
 

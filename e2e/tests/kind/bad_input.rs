@@ -101,3 +101,20 @@ fn helm_refuses_a_size_that_is_none() {
     let refusal = install.attempt().unwrap_err();
     assert!(refusal.contains("diskSize"), "{refusal}");
 }
+
+#[test]
+fn a_wrong_endpoint_is_named_under_a_pin_too() {
+    let team = Team::new("pinned");
+    team.bucket.put([("a", 1000)]);
+    let pin = team.dataset("first").snapshot();
+    let closed = team.bucket.closed_endpoint();
+    let spec = json!({"snapshot": pin, "source": {"endpoint": closed}});
+    let dataset = team.dataset_with("images", spec);
+    dataset.not_ready(closed.trim_start_matches("http://"));
+
+    // A listing would now give another id.
+    team.bucket.put([("b", 1000)]);
+    let mended = json!({"source": {"endpoint": team.bucket.endpoint()}});
+    dataset.patch(mended).unwrap();
+    assert_eq!(dataset.snapshot(), pin);
+}

@@ -12,7 +12,7 @@ use larder_crds::{Dataset, DatasetStatus, RecentSnapshot, SkippedKeys};
 use super::{notices, report};
 use crate::events::Notice;
 use crate::listing::{Failure, Inputs, Job, Lane};
-use crate::trouble::Trouble;
+use crate::trouble::{Reason, Trouble};
 
 pub const RECENT_SNAPSHOTS: usize = 5;
 /// The operator may not watch Secrets, so it looks again: often while something is wrong.
@@ -43,6 +43,10 @@ pub struct Seen {
 impl Seen {
     pub fn index_state(&self) -> Option<&IndexState> {
         self.index.as_ref().map(|(_, state)| state)
+    }
+
+    fn has_index(&self) -> bool {
+        matches!(self.index_state(), Some(IndexState::Present(_)))
     }
 }
 
@@ -96,6 +100,9 @@ pub fn plan(dataset: &Dataset, seen: &Seen, now: Timestamp) -> Plan {
     );
     // A failure matters only while a listing is needed.
     let failure = need.and(seen.job.as_ref()).and_then(Job::failure);
+    let is_found =
+        |failure: &&Failure| failure.trouble.reason == Reason::SnapshotLost && seen.has_index();
+    let failure = failure.filter(|failure| !is_found(failure));
     let trouble = failure.map(|failure| &failure.trouble);
     status.observed_generation = dataset.metadata.generation;
     status.conditions = report::conditions(dataset, &status, seen, need, trouble, now);
@@ -134,8 +141,10 @@ fn settle_snapshot(
         Some((id, IndexState::Present(summary))) if pin.is_some() || listed.is_some() => {
             describe(status, Some((*id, summary)));
             remember(status, id.to_string(), now);
-            status.observed_spec = Some(inputs.spec.clone());
-            if let Some((_, at)) = listed {
+            if listed.is_some() {
+                status.observed_spec = Some(inputs.spec.clone());
+            }
+            if let (Some((_, at)), None) = (listed, pin) {
                 status.refreshed_at = Some(whole_seconds(at));
                 status.observed_refresh.clone_from(&inputs.refresh);
             }
@@ -189,10 +198,11 @@ fn need(
     due: bool,
 ) -> Option<Need> {
     let lost = seen.index_state() == Some(&IndexState::Lost);
+    let is_new_spec = status.observed_spec.as_ref() != Some(&inputs.spec);
     if dataset.spec.snapshot.is_some() {
-        // If the source has not changed, listing it gives the same id.
-        lost.then_some(Need::Spec)
-    } else if seen.index.is_none() || status.observed_spec.as_ref() != Some(&inputs.spec) {
+        // If the source has not changed, listing it gives a lost pin's id again.
+        (lost || is_new_spec && seen.has_index()).then_some(Need::Spec)
+    } else if seen.index.is_none() || is_new_spec {
         Some(Need::Spec)
     } else if status.observed_refresh != inputs.refresh {
         Some(Need::Annotation)

@@ -280,6 +280,7 @@ fn a_pin_holds_against_every_refresh_until_it_is_removed() {
         spec.snapshot = Some(id(1).to_string());
         spec.refresh_interval = Some("1s".into());
     });
+    world.listed(1);
     assert_eq!(world.annotate("b").step, Step::Forget);
     assert_eq!(world.after(100).step, Step::Forget);
     assert_eq!(world.snapshot(), Some(id(1)));
@@ -299,7 +300,20 @@ fn a_lost_pin_fails_loudly_and_heals_if_a_node_brings_it() {
     assert_eq!(world.snapshot(), None);
     assert_eq!(world.events, ["SnapshotLost"]);
     world.catalog.insert(id(9), IndexState::Present(summary()));
-    world.pass();
+    assert_eq!(world.pass().step, Step::Start(Lane::Asked));
+    world.listed(9);
+    assert_eq!(world.condition(READY), ("True", "Pinned"));
+}
+
+#[test]
+fn a_pin_that_is_at_hand_is_not_ready_until_its_source_answers() {
+    let mut world = World::ready();
+    let plan = world.edit(|spec| spec.snapshot = Some(id(1).to_string()));
+    assert_eq!(plan.step, Step::Start(Lane::Asked));
+    world.failed(Reason::AccessDenied);
+    assert_eq!(world.condition(READY), ("False", "AccessDenied"));
+    assert_eq!(world.after(2).step, Step::Start(Lane::Retry));
+    world.listed(1);
     assert_eq!(world.condition(READY), ("True", "Pinned"));
 }
 
@@ -307,7 +321,9 @@ fn a_lost_pin_fails_loudly_and_heals_if_a_node_brings_it() {
 fn a_catalog_that_the_nodes_refill_costs_no_listing_and_no_write() {
     for pin in [None, Some(id(1).to_string())] {
         let mut world = World::ready();
-        world.edit(|spec| spec.snapshot = pin);
+        if world.edit(|spec| spec.snapshot = pin).step == Step::Start(Lane::Asked) {
+            world.listed(1);
+        }
         let writes = world.writes;
         assert_eq!(world.restart(IndexState::Awaited).step, Step::Forget);
         assert_eq!(

@@ -120,17 +120,25 @@ async fn run(cx: Arc<Context>, dataset: Arc<Dataset>, access: Access, lane: Lane
     }
 }
 
+/// A pin that is at hand needs no listing, only a source that answers.
 async fn list(cx: &Context, dataset: &Dataset, access: Access) -> Result<SnapshotId, Trouble> {
     let spec = &dataset.spec;
     let filter = PathFilter::new(&spec.include, &spec.exclude)
         .map_err(|error| Trouble::new(Reason::InvalidSpec, error))?;
-    let listing = async {
-        let source = Source::connect(access.source, access.credentials).await?;
-        source.snapshot(filter).await
-    };
-    let bytes = listing
+    let named = |error: larder_origin::Error| name_the_secret(error.into(), dataset);
+    let source = Source::connect(access.source, access.credentials)
         .await
-        .map_err(|error| name_the_secret(error.into(), dataset))?;
+        .map_err(named)?;
+    if let Some(pin) = spec.snapshot.as_ref().and_then(|pin| pin.parse().ok())
+        && cx
+            .catalog
+            .summary(Shelf::of(dataset).key(pin))
+            .await
+            .is_some()
+    {
+        return source.check().await.map(|()| pin).map_err(named);
+    }
+    let bytes = source.snapshot(filter).await.map_err(named)?;
     let index = tokio::task::spawn_blocking(|| Index::open(bytes.into()))
         .await
         .map_err(|error| Trouble::new(Reason::ListingFailed, error))?
