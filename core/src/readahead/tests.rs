@@ -161,3 +161,13 @@ fn records_of_uneven_length_are_read_ahead_with_bounded_waste() {
     );
     assert!(reader.uncovered <= 200, "{}", reader.uncovered);
 }
+
+#[test]
+fn one_large_first_read_opens_the_window_at_once() {
+    let mut fetched = 0;
+    Readahead::new(SIZE).observe(0..MIB, true, SHARE, |part| {
+        fetched = part.end;
+        true
+    });
+    assert_eq!(fetched, GROWTH * MIB);
+}
