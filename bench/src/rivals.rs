@@ -24,7 +24,8 @@ pub fn rclone_settings(case: Case) -> &'static [&'static str] {
         ],
         Case::ColdLarge => &[
             "mount --vfs-read-chunk-streams 16 --vfs-read-chunk-size 4M",
-            "mount2 --vfs-read-chunk-streams 16 --vfs-read-chunk-size 8M --direct-io --buffer-size 0",
+            "mount2 --vfs-read-chunk-streams 48 --vfs-read-chunk-size 2M --direct-io --buffer-size 0",
+            "mount2 --vfs-read-chunk-streams 48 --vfs-read-chunk-size 4M --direct-io --buffer-size 0",
             "mount2 --vfs-read-chunk-streams 32 --vfs-read-chunk-size 4M --direct-io --buffer-size 0",
             "mount2 --vfs-read-chunk-streams 16 --vfs-read-chunk-size 8M --direct-io",
         ],
