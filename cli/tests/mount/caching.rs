@@ -71,7 +71,8 @@ fn the_two_tiers_add_up_and_the_metrics_say_which_one_served() {
 
 #[test]
 fn with_room_for_half_each_epoch_finds_about_half_and_the_budget_holds() {
-    for (files, size) in [(1000, 100_000), (12, 8 * MIB)] {
+    // Up to one block of the budget stays empty, so the dataset must be many blocks.
+    for (files, size) in [(1000, 100_000), (24, 8 * MIB)] {
         let bucket = Bucket::new(files, size);
         let budget = bucket.bytes() / 2;
         let mount = bucket.mount(budget, 0);

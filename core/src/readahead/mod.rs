@@ -152,7 +152,7 @@ impl Readahead {
         // All at once, in place of requests that would each wait for the one before.
         let at_once = match read.start {
             0 if self.size <= BLOCK => self.size,
-            // The kernel's own pieces are smaller, so this is a program that reads in earnest.
+            // More than the kernel's own readahead asks for, so the program reads in earnest.
             0 if read.end >= MIN_PART => read.end.saturating_mul(GROWTH).min(share),
             0 => MIN_PART,
             _ => expected,
