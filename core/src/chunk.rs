@@ -2,12 +2,29 @@
 
 use std::ops::Range;
 
+use twox_hash::XxHash3_64;
+
+use crate::ObjectId;
+
 /// What one checksum covers, and so the least that is fetched or stored.
 pub const CHUNK: u64 = 64 << 10;
 /// The most that one background request fetches.
 pub const BLOCK: u64 = 4 << 20;
 /// An object up to this size is fetched whole and stored in a pack.
 pub const SMALL: u64 = 512 << 10;
+
+pub const SUM_LEN: u64 = 8;
+
+pub type Sum = [u8; SUM_LEN as usize];
+
+/// Never zero. It depends on the object and the position, so misplaced bytes fail it too.
+pub fn checksum(object: ObjectId, number: u64, chunk: &[u8]) -> Sum {
+    let id = u128::from_le_bytes(object.to_bytes());
+    let seed = (id as u64 ^ (id >> 64) as u64).wrapping_add(number);
+    XxHash3_64::oneshot_with_seed(seed, chunk)
+        .max(1)
+        .to_le_bytes()
+}
 
 /// `range`, widened to whole chunks of an object of `size` bytes.
 pub fn widen(range: &Range<u64>, size: u64) -> Range<u64> {

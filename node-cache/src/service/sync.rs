@@ -152,6 +152,7 @@ async fn report(cx: &Context, volumes: &Volumes) -> Result<SyncResponse, Error> 
         mounts: mounts.collect(),
         held_indexes: held.iter().map(ToString::to_string).collect(),
         problems: problems.clone(),
+        ..Default::default()
     };
     let answer = cx.operator.sync(request).await;
     answer.inspect_err(|_| cx.outbox.queue(problems))

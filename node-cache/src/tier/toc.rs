@@ -14,22 +14,12 @@ use std::io::{self, Read};
 
 use larder_core::ObjectId;
 use larder_core::chunk::CHUNK;
-use twox_hash::XxHash3_64;
+pub use larder_core::chunk::{SUM_LEN, Sum, checksum};
 
 pub const HEADER: &[u8; 8] = b"\x01LARDTOC";
-pub const SUM_LEN: u64 = 8;
 const RECORD_HEAD_LEN: u64 = 32;
 
-pub type Sum = [u8; SUM_LEN as usize];
 pub const ABSENT: Sum = [0; SUM_LEN as usize];
-
-pub fn checksum(object: ObjectId, number: u64, chunk: &[u8]) -> Sum {
-    let id = u128::from_le_bytes(object.to_bytes());
-    let seed = (id as u64 ^ (id >> 64) as u64).wrapping_add(number);
-    XxHash3_64::oneshot_with_seed(seed, chunk)
-        .max(1)
-        .to_le_bytes()
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Record {

@@ -90,6 +90,7 @@ impl Service {
             }),
             source: granted.source,
             credentials: granted.credentials,
+            ..Default::default()
         }))
     }
 

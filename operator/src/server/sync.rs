@@ -54,6 +54,7 @@ impl Service {
             grants,
             wanted_indexes: wanted.iter().map(ToString::to_string).collect(),
             next_sync_seconds: NEXT_SYNC_SECONDS,
+            ..Default::default()
         })
     }
 

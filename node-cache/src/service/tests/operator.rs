@@ -136,6 +136,7 @@ impl Operator for FakeOperator {
             }),
             source: grant.source,
             credentials: grant.credentials,
+            ..Default::default()
         }))
     }
 
@@ -169,6 +170,7 @@ impl Operator for FakeOperator {
             grants: names.filter_map(|name| script.grant(name)).collect(),
             wanted_indexes,
             next_sync_seconds: 1,
+            ..Default::default()
         }))
     }
 
