@@ -1,12 +1,21 @@
 //! The custom resources of the API group `larder.dev`, and the YAML that the chart installs.
 
+mod cache;
+pub mod reason;
+mod region;
 mod spec;
 mod status;
+mod value;
 mod yaml;
 
+pub use cache::{DatasetCache, DatasetCacheSpec, DatasetCacheStatus, Placement, Tier};
+pub use region::{
+    Eviction, Region, RegionDataset, RegionSpec, RegionStatus, RegionStore, StoreSecretRef,
+};
 pub use spec::{Access, Dataset, DatasetSpec, SecretRef, Source};
 pub use status::{DatasetStatus, Group, RecentSnapshot, SkippedKeys};
-pub use yaml::{YamlError, dataset_yaml};
+pub use value::{InvalidValue, Quantity};
+pub use yaml::{YamlError, chart_templates, dataset_yaml};
 
 /// On a Dataset: each new value asks for one refresh.
 pub const REFRESH_ANNOTATION: &str = "larder.dev/refresh";
@@ -14,8 +23,21 @@ pub const REFRESH_ANNOTATION: &str = "larder.dev/refresh";
 /// On a pod: the pods that share a value read one snapshot.
 pub const RUN_LABEL: &str = "larder.dev/run";
 
-/// The condition that says whether a new pod can mount the Dataset.
+/// In a pod's `schedulingGates`: the pod is not scheduled until its Datasets are warm.
+pub const WARM_GATE: &str = "larder.dev/warm";
+
+/// The Region that the chart describes, and that a DatasetCache is in unless it names another.
+pub const DEFAULT_REGION: &str = "default";
+
+/// The condition that says whether a new pod can mount a Dataset, whether a DatasetCache's bytes
+/// are in place, or whether a Region works.
 pub const READY: &str = "Ready";
 
 /// The condition that says whether the latest listing worked.
 pub const REFRESHED: &str = "Refreshed";
+
+/// The condition that says whether a DatasetCache has room in its tier.
+pub const ADMITTED: &str = "Admitted";
+
+/// The condition that says whether the Region's store holds all of a DatasetCache's data.
+pub const REGIONAL: &str = "Regional";

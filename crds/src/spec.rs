@@ -75,7 +75,7 @@ pub struct DatasetSpec {
     /// How long after one listing the next begins, such as 30m or 24h. The default is never.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 32))]
-    #[x_kube(validation = Rule::new("self.matches('^([0-9]{1,6}h)?([0-9]{1,6}m)?([0-9]{1,8}s)?$') && self.matches('[1-9]')")
+    #[x_kube(validation = Rule::new(crate::value::DURATION_RULE)
         .message("write whole hours, minutes or seconds above zero, such as 24h, 1h30m or 90s; to never refresh, leave refreshInterval out"))]
     pub refresh_interval: Option<String>,
 

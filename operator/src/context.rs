@@ -11,6 +11,7 @@ use tokio::sync::mpsc;
 use crate::access::{Gate, Policy};
 use crate::catalog::{Catalog, Recovery};
 use crate::events::Events;
+use crate::gate::Awaited;
 use crate::listing::Listings;
 use crate::{Error, Metrics};
 
@@ -23,6 +24,7 @@ pub struct Context {
     pub recovery: Recovery,
     pub listings: Listings,
     pub events: Events,
+    pub awaited: Awaited,
     pub metrics: Metrics,
     wake: mpsc::Sender<ObjectRef<Dataset>>,
 }
@@ -41,6 +43,7 @@ impl Context {
             gate: Gate::new(client.clone(), policy),
             events: Events::start(client.clone()),
             recovery: Recovery::default(),
+            awaited: Awaited::default(),
             listings: Listings::default(),
             client,
             datasets,

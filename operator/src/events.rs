@@ -1,24 +1,25 @@
-//! Events on Datasets: posted in the background, never twice alike, and never in a flood.
+//! Events: posted in the background, never twice alike, and never in a flood.
 //!
 //! `kube`'s recorder folds events by their reason alone, and so would drop the name of every
 //! changed object but the first.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::api::events::v1::Event;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::api::{ObjectMeta, PostParams};
 use kube::{Api, Client, Resource, ResourceExt};
-use larder_crds::Dataset;
+use larder_crds::{Dataset, DatasetCache, Region};
 use tokio::sync::mpsc;
 
-use crate::context::uid;
 use crate::memo::Memo;
 use crate::trouble::clip;
 
 const WINDOW: Duration = Duration::from_secs(600);
-/// For one reason, on one Dataset, in one window.
+/// For one reason, on one object, in one window.
 const MAX_EVENTS: usize = 20;
 /// The API server refuses more.
 const MAX_NOTE_BYTES: usize = 1024;
@@ -47,6 +48,35 @@ impl Notice {
     }
 }
 
+/// What an event can be about.
+pub trait Subject {
+    fn reference(&self) -> ObjectReference;
+}
+
+macro_rules! subjects {
+    ($($resource:ty),*) => {$(
+        impl Subject for $resource {
+            fn reference(&self) -> ObjectReference {
+                self.object_ref(&())
+            }
+        }
+    )*};
+}
+
+subjects!(Dataset, DatasetCache, Region);
+
+impl Subject for ObjectReference {
+    fn reference(&self) -> ObjectReference {
+        self.clone()
+    }
+}
+
+impl<S: Subject> Subject for Arc<S> {
+    fn reference(&self) -> ObjectReference {
+        S::reference(self)
+    }
+}
+
 pub struct Events {
     queue: mpsc::Sender<Event>,
     limiter: Limiter,
@@ -68,24 +98,28 @@ impl Events {
         }
     }
 
-    pub fn publish(&self, dataset: &Dataset, notice: Notice) {
-        if !self.limiter.admits(uid(dataset), &notice, Instant::now()) {
+    pub fn publish(&self, subject: &impl Subject, notice: Notice) {
+        let regarding = subject.reference();
+        let uid = regarding.uid.as_deref().unwrap_or_default();
+        if !self.limiter.admits(uid, &notice, Instant::now()) {
             return;
         }
-        let (namespace, name) = (dataset.namespace(), dataset.name_any());
+        let (kind, namespace) = (regarding.kind.as_deref(), regarding.namespace.clone());
+        let name = regarding.name.as_deref().unwrap_or_default();
         let type_ = if notice.warning { "Warning" } else { "Normal" };
         let note = clip(notice.message, MAX_NOTE_BYTES);
-        tracing::info!(namespace, name, reason = notice.reason, note);
+        tracing::info!(kind, namespace, name, reason = notice.reason, note);
         let event = Event {
             metadata: ObjectMeta {
                 generate_name: Some(format!(
                     "{}-",
                     name[..name.floor_char_boundary(50)].replace('.', "-")
                 )),
-                namespace,
+                // Where kubectl looks for the events of an object that has no namespace.
+                namespace: namespace.or_else(|| Some("default".to_owned())),
                 ..ObjectMeta::default()
             },
-            regarding: Some(dataset.object_ref(&())),
+            regarding: Some(regarding),
             event_time: Some(MicroTime(Timestamp::now())),
             type_: Some(type_.to_owned()),
             action: Some("Reconcile".to_owned()),
@@ -115,7 +149,7 @@ fn namespace_is_going(refusal: &kube::core::Status) -> bool {
     causes.any(|cause| cause.reason == "NamespaceTerminating")
 }
 
-/// The hashes of the messages that were posted lately, by Dataset and reason.
+/// The hashes of the messages that were posted lately, by object and reason.
 struct Limiter(Memo<(String, String), Vec<blake3::Hash>>);
 
 impl Default for Limiter {
@@ -125,8 +159,8 @@ impl Default for Limiter {
 }
 
 impl Limiter {
-    fn admits(&self, dataset: &str, notice: &Notice, now: Instant) -> bool {
-        let key = (dataset.to_owned(), notice.reason.clone());
+    fn admits(&self, uid: &str, notice: &Notice, now: Instant) -> bool {
+        let key = (uid.to_owned(), notice.reason.clone());
         let message = blake3::hash(notice.message.as_bytes());
         let mut posted = self.0.get(&key, now).unwrap_or_default();
         if posted.len() >= MAX_EVENTS || posted.contains(&message) {

@@ -9,6 +9,7 @@ mod error;
 mod events;
 #[cfg(test)]
 mod fixtures;
+mod gate;
 mod groups;
 mod housekeeping;
 mod leader;
