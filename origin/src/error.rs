@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use crate::SourceUrl;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ErrorKind {
     /// The URL, endpoint or region is wrong.
@@ -52,8 +54,12 @@ impl Error {
 
     /// A task of ours ended with no result, as when the runtime shuts down.
     pub(crate) fn interrupted(cause: tokio::task::JoinError) -> Self {
-        let message = format!("work on the source was cut short: {cause}. Try again.");
+        let message = format!("the work was cut short: {cause}. Try again.");
         Self::new(ErrorKind::Unreachable, message)
+    }
+
+    pub(crate) fn of_store(self, url: &SourceUrl) -> Self {
+        Self::new(self.kind, format!("the regional store {url}: {self}"))
     }
 
     pub fn kind(&self) -> ErrorKind {

@@ -1,6 +1,7 @@
-//! Listing and conditional reads of buckets and folders.
+//! Buckets and folders: the sources that Larder reads, and the regional stores that it writes.
 //!
 //! A [`Source`] makes a snapshot of a prefix, and reads ranges of the very versions that it listed.
+//! A [`Store`] keeps whole objects under keys of the caller's choosing.
 
 mod auth;
 mod bucket;
@@ -12,9 +13,11 @@ mod list;
 mod net;
 mod source;
 mod spec;
+mod store;
 mod url;
 
 pub use error::{Error, ErrorKind};
 pub use source::{Download, Source};
 pub use spec::{Credentials, ObjectRef, SourceSpec};
+pub use store::{Body, Store, Stored};
 pub use url::SourceUrl;

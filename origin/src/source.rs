@@ -8,18 +8,17 @@ use bytes::Bytes;
 use larder_core::PathFilter;
 
 use crate::bucket::{self, Bucket};
-use crate::dialect::{Azure, Dialect, Gcs, S3};
 use crate::error::quoted;
 use crate::folder::{self, Folder};
 use crate::list::Query;
-use crate::url::Scheme;
-use crate::{Credentials, Error, ObjectRef, SourceSpec, SourceUrl, list};
+use crate::spec::Role;
+use crate::{Credentials, Error, ObjectRef, SourceSpec, SourceUrl, dialect, list};
 
 #[derive(Clone)]
-pub struct Source(Store);
+pub struct Source(Place);
 
 #[derive(Clone)]
-enum Store {
+enum Place {
     Bucket(Arc<Bucket>),
     Folder(Arc<Folder>),
 }
@@ -27,23 +26,18 @@ enum Store {
 impl Source {
     /// Checks the spec, and sends the store no request.
     pub async fn connect(spec: SourceSpec, credentials: Credentials) -> Result<Self, Error> {
-        let dialect: &'static dyn Dialect = match spec.url.kind {
-            Scheme::S3 => &S3,
-            Scheme::Gs => &Gcs,
-            Scheme::Az => &Azure,
-            Scheme::File => {
-                let folder = Folder::open(spec, credentials).await?;
-                return Ok(Self(Store::Folder(Arc::new(folder))));
-            }
+        let Some(dialect) = dialect::of(spec.url.kind) else {
+            let folder = Folder::open(spec, credentials).await?;
+            return Ok(Self(Place::Folder(Arc::new(folder))));
         };
-        let bucket = Bucket::open(dialect, spec, credentials).await?;
-        Ok(Self(Store::Bucket(Arc::new(bucket))))
+        let bucket = Bucket::open(dialect, Role::Source, spec, credentials).await?;
+        Ok(Self(Place::Bucket(Arc::new(bucket))))
     }
 
     /// Later requests, and the retries of those under way, use these. The endpoint stays. Until
     /// they have worked once, a request that they fail is sent again with the last ones that did.
     pub fn set_credentials(&self, credentials: Credentials) {
-        if let Store::Bucket(bucket) = &self.0 {
+        if let Place::Bucket(bucket) = &self.0 {
             bucket.set_credentials(credentials);
         }
     }
@@ -52,8 +46,8 @@ impl Source {
     /// must never change.
     pub fn identity(&self) -> &str {
         match &self.0 {
-            Store::Bucket(bucket) => &bucket.identity,
-            Store::Folder(_) => "file",
+            Place::Bucket(bucket) => &bucket.identity,
+            Place::Folder(_) => "file",
         }
     }
 
@@ -64,27 +58,27 @@ impl Source {
 
     fn url(&self) -> &SourceUrl {
         match &self.0 {
-            Store::Bucket(bucket) => &bucket.url,
-            Store::Folder(folder) => &folder.url,
+            Place::Bucket(bucket) => &bucket.url,
+            Place::Folder(folder) => &folder.url,
         }
     }
 
     /// Lists the source and gives the bytes of its index. To find no file is an error.
     pub async fn snapshot(&self, filter: PathFilter) -> Result<Vec<u8>, Error> {
         match &self.0 {
-            Store::Bucket(bucket) => list::snapshot(bucket, filter).await,
-            Store::Folder(folder) => folder::snapshot(folder, filter).await,
+            Place::Bucket(bucket) => list::snapshot(bucket, filter).await,
+            Place::Folder(folder) => folder::snapshot(folder, filter).await,
         }
     }
 
     /// Fails as [`Self::snapshot`] would over a wrong bucket, key or endpoint, for one page's cost.
     pub async fn check(&self) -> Result<(), Error> {
         match &self.0 {
-            Store::Bucket(bucket) => bucket
+            Place::Bucket(bucket) => bucket
                 .first_page(&Query::all(self.prefix()))
                 .await
                 .map(drop),
-            Store::Folder(_) => Ok(()),
+            Place::Folder(_) => Ok(()),
         }
     }
 
@@ -98,8 +92,8 @@ impl Source {
             ))));
         }
         Download(match &self.0 {
-            Store::Bucket(bucket) => State::Bucket(bucket::Read::new(bucket, object, range)),
-            Store::Folder(folder) => State::Folder(folder::Read::new(folder, object, range)),
+            Place::Bucket(bucket) => State::Bucket(bucket::Read::new(bucket, object, range)),
+            Place::Folder(folder) => State::Folder(folder::Read::new(folder, object, range)),
         })
     }
 }

@@ -14,6 +14,13 @@ pub struct SourceSpec {
     pub anonymous: bool,
 }
 
+/// What a bucket is to Larder. That sets the rights that it asks for, and the advice in its errors.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    Source,
+    Store,
+}
+
 #[derive(Clone, PartialEq, Eq)]
 pub enum Credentials {
     /// A Secret's keys, named as the cloud's variables. Their author is not trusted with the

@@ -8,7 +8,7 @@ use crate::Error;
 
 const FORMS: &str =
     "Write s3://bucket/prefix, gs://bucket/prefix, az://container/prefix or file:///path.";
-const MAX_KEY_LEN: usize = 1024;
+pub(crate) const MAX_KEY_LEN: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Scheme {

@@ -6,6 +6,7 @@ use reqsign_aws_v4::{
 
 use super::{Signer, context, metadata_is_off, not_in_secret};
 use crate::dialect::{Location, S3};
+use crate::spec::Role;
 use crate::{Credentials, Error};
 
 pub(super) const WANTED: &str = "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY";
@@ -14,6 +15,7 @@ pub(crate) fn signer(
     credentials: &Credentials,
     service: &str,
     region: &str,
+    role: Role,
 ) -> Result<Signer, Error> {
     let context = context(credentials);
     let request = RequestSigner::new(service, region).with_standard_session_token();
@@ -37,7 +39,7 @@ pub(crate) fn signer(
             }
             reqsign_core::Signer::new(context, chain.build(), request)
         }
-        (None, None) => return Err(not_in_secret(WANTED)),
+        (None, None) => return Err(not_in_secret(WANTED, role)),
     }))
 }
 

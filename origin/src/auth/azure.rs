@@ -6,6 +6,7 @@ use reqsign_azure_storage::{
 };
 
 use super::{Signer, context, metadata_is_off, not_in_secret};
+use crate::spec::Role;
 use crate::{Credentials, Error};
 
 pub(super) const WANTED: &str = "AZURE_STORAGE_ACCOUNT_KEY, AZURE_STORAGE_SAS_TOKEN or \
@@ -22,7 +23,11 @@ pub(crate) fn setting(credentials: &Credentials, names: &[&str], field: &str) ->
     })
 }
 
-pub(crate) fn signer(credentials: &Credentials, account: Option<&str>) -> Result<Signer, Error> {
+pub(crate) fn signer(
+    credentials: &Credentials,
+    account: Option<&str>,
+    role: Role,
+) -> Result<Signer, Error> {
     let (context, request) = (context(credentials), RequestSigner::new());
     let signer = if let Some(provider) = fixed(credentials, account)? {
         reqsign_core::Signer::new(context, provider, request)
@@ -33,7 +38,7 @@ pub(crate) fn signer(credentials: &Credentials, account: Option<&str>) -> Result
         }
         reqsign_core::Signer::new(context, chain.build(), request)
     } else {
-        let provider = service_principal(credentials).ok_or_else(|| not_in_secret(WANTED))?;
+        let provider = service_principal(credentials).ok_or_else(|| not_in_secret(WANTED, role))?;
         reqsign_core::Signer::new(context, provider, request)
     };
     Ok(Signer::Azure(signer))

@@ -6,14 +6,18 @@ use reqsign_google::{
 use serde::Deserialize;
 
 use super::{Signer, context, metadata_is_off, not_in_secret};
+use crate::spec::Role;
 use crate::{Credentials, Error};
 
 pub(super) const WANTED: &str = "GOOGLE_APPLICATION_CREDENTIALS or GOOGLE_OAUTH_ACCESS_TOKEN";
-const SCOPE: &str = "https://www.googleapis.com/auth/devstorage.read_only";
 
-pub(crate) fn signer(credentials: &Credentials) -> Result<Signer, Error> {
+pub(crate) fn signer(credentials: &Credentials, role: Role) -> Result<Signer, Error> {
+    let scope = match role {
+        Role::Source => "https://www.googleapis.com/auth/devstorage.read_only",
+        Role::Store => "https://www.googleapis.com/auth/devstorage.read_write",
+    };
     let context = context(credentials);
-    let request = RequestSigner::new("storage").with_scope(SCOPE);
+    let request = RequestSigner::new("storage").with_scope(scope);
     let signer = if let Some(token) = credentials.var(&["GOOGLE_OAUTH_ACCESS_TOKEN"]) {
         reqsign_core::Signer::new(context, TokenCredentialProvider::new(token), request)
     } else if credentials.is_ambient() {
@@ -24,7 +28,7 @@ pub(crate) fn signer(credentials: &Credentials) -> Result<Signer, Error> {
         reqsign_core::Signer::new(context, chain.build(), request)
     } else {
         let json = credentials.var(&["GOOGLE_APPLICATION_CREDENTIALS"]);
-        let json = json.ok_or_else(|| not_in_secret(WANTED))?;
+        let json = json.ok_or_else(|| not_in_secret(WANTED, role))?;
         check_self_contained(&json)?;
         reqsign_core::Signer::new(context, StaticCredentialProvider::new(json), request)
     };

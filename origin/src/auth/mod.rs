@@ -11,6 +11,7 @@ use std::time::Duration;
 use http::request::Parts;
 
 pub(crate) use self::context::context;
+use crate::spec::Role;
 use crate::{Credentials, Error};
 
 /// Short enough that missing credentials are reported within ten seconds.
@@ -26,7 +27,7 @@ pub(crate) enum Signer {
 }
 
 impl Signer {
-    pub async fn sign(&self, request: &mut Parts) -> Result<(), Error> {
+    pub async fn sign(&self, request: &mut Parts, role: Role) -> Result<(), Error> {
         use tokio::time::timeout;
         let (signed, wanted) = match self {
             Self::Anonymous => return Ok(()),
@@ -49,7 +50,11 @@ impl Signer {
             Err(_) => "their provider did not answer in time".to_owned(),
         };
         Err(if cause == NONE_FOUND {
-            none_found("the environment, profile files or cloud identity", wanted)
+            none_found(
+                "the environment, profile files or cloud identity",
+                wanted,
+                role,
+            )
         } else {
             // What follows the first line is a token service's answer, with ids and times.
             let cause: String = cause
@@ -65,15 +70,18 @@ impl Signer {
     }
 }
 
-fn none_found(place: &str, wanted: &str) -> Error {
+fn none_found(place: &str, wanted: &str, role: Role) -> Error {
+    let or_else = match role {
+        Role::Source => "; or, for a public bucket, turn on anonymous",
+        Role::Store => "",
+    };
     Error::denied(format!(
-        "no credentials were found in {place}. Set {wanted}; or, for a public bucket, turn on \
-         anonymous."
+        "no credentials were found in {place}. Set {wanted}{or_else}."
     ))
 }
 
-fn not_in_secret(wanted: &str) -> Error {
-    none_found("a Secret", wanted)
+fn not_in_secret(wanted: &str, role: Role) -> Error {
+    none_found("a Secret", wanted, role)
 }
 
 /// One switch turns off the metadata probes of all clouds.

@@ -52,6 +52,26 @@ pub(super) fn span(
     Ok(span)
 }
 
+/// As [`span`], for an object whose size only the answer tells. The span holds all that there is of
+/// `wanted`.
+pub(super) fn span_and_size(
+    status: StatusCode,
+    headers: &HeaderMap,
+    wanted: &Range<u64>,
+) -> Option<(Range<u64>, u64)> {
+    let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
+    let size = match header(CONTENT_RANGE) {
+        Some(text) => text.rsplit_once('/')?.1,
+        None => header(CONTENT_LENGTH).filter(|_| status == StatusCode::OK)?,
+    };
+    let size = size.parse().ok()?;
+    if wanted.start >= size {
+        return Some((0..0, size));
+    }
+    let span = span(status, headers, size, wanted.start).ok()?;
+    (span.end >= wanted.end.min(size)).then_some((span, size))
+}
+
 /// `bytes 0-99/1000`, where the total may be `*`.
 fn content_range(text: &str) -> Option<(Range<u64>, Option<u64>)> {
     let (range, total) = text.strip_prefix("bytes ")?.split_once('/')?;

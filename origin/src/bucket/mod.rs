@@ -1,6 +1,7 @@
 //! A bucket of any cloud: sends one signed request, and turns what goes wrong into a failure.
 
 mod answer;
+mod objects;
 mod pages;
 mod read;
 mod refusal;
@@ -8,15 +9,16 @@ mod retry;
 mod session;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use bytes::Bytes;
 use http::header::{ACCEPT_ENCODING, USER_AGENT};
 use http::request::Builder;
 use http::{HeaderValue, Request, Response};
 use hyper::body::Incoming;
 use parking_lot::RwLock;
 
+pub(crate) use self::objects::Fetch;
 pub(crate) use self::read::Read;
 use self::refusal::{Action, Refusal, Scene};
 pub(crate) use self::retry::Patience;
@@ -25,6 +27,7 @@ use self::session::Session;
 use crate::dialect::{Dialect, Location};
 use crate::list::Strategy;
 use crate::net::{self, Client, Fault, Reach};
+use crate::spec::Role;
 use crate::url::Scheme;
 use crate::{Credentials, Error, ErrorKind, SourceSpec, SourceUrl, auth};
 
@@ -36,6 +39,9 @@ pub(crate) struct Bucket {
     pub url: SourceUrl,
     pub identity: String,
     pub strategy: Strategy,
+    /// Set once a regional store has shown that `strategy` does not work on it.
+    pub needs_serial: AtomicBool,
+    role: Role,
     dialect: &'static dyn Dialect,
     client: Client,
     anonymous: bool,
@@ -47,6 +53,7 @@ pub(crate) struct Bucket {
 impl Bucket {
     pub async fn open(
         dialect: &'static dyn Dialect,
+        role: Role,
         spec: SourceSpec,
         credentials: Credentials,
     ) -> Result<Self, Error> {
@@ -59,11 +66,13 @@ impl Bucket {
         } else {
             Reach::NoMetadata
         };
-        let session = Session::new(dialect, location, credentials, spec.anonymous, None);
+        let session = Session::new(dialect, role, location, credentials, spec.anonymous, None);
         session.signer.as_ref().map_err(Error::clone)?;
         Ok(Self {
             identity: dialect.identity(&session.location),
             strategy: dialect.strategy(&session.location),
+            needs_serial: AtomicBool::new(false),
+            role,
             dialect,
             client: Client::new(reach),
             anonymous: spec.anonymous,
@@ -90,6 +99,7 @@ impl Bucket {
     ) -> Arc<Session> {
         Arc::new(Session::new(
             self.dialect,
+            self.role,
             location,
             credentials,
             self.anonymous,
@@ -101,7 +111,7 @@ impl Bucket {
         self.session.read().clone()
     }
 
-    /// One try. The answer it gives has a 2xx status.
+    /// One try. The answer it gives is no refusal.
     async fn send(
         &self,
         action: Action<'_>,
@@ -138,22 +148,25 @@ impl Bucket {
         // Proxies and front ends rewrite this header, which would break a signature over it.
         let encoding = head.headers.remove(ACCEPT_ENCODING);
         let signer = session.signer.as_ref().map_err(Error::clone)?;
-        signer.sign(&mut head).await.map_err(|error| Failure {
-            error,
-            // A renewal that fails is an outage of the token service, more likely than not.
-            again: if session.has_worked() {
-                Again::Later(None)
-            } else {
-                Again::Never
-            },
-        })?;
+        signer
+            .sign(&mut head, self.role)
+            .await
+            .map_err(|error| Failure {
+                error,
+                // A renewal that fails is an outage of the token service, more likely than not.
+                again: if session.has_worked() {
+                    Again::Later(None)
+                } else {
+                    Again::Never
+                },
+            })?;
         head.headers
             .extend(encoding.map(|value| (ACCEPT_ENCODING, value)));
         head.headers.insert(USER_AGENT, AGENT);
-        let request = Request::from_parts(head, Bytes::new());
+        let request = Request::from_parts(head, action.body());
         let answer = self.client.send(request, patience.first_byte).await;
         let answer = answer.map_err(|fault| self.unreachable(fault))?;
-        if answer.status().is_success() {
+        if action.is_met_by(answer.status()) {
             session.worked();
             return Ok(answer);
         }
@@ -175,6 +188,7 @@ impl Bucket {
             bucket: &self.url.bucket,
             server: used.server(),
             anonymous: self.anonymous,
+            role: self.role,
             action,
         });
         if self.mend(used, &refusal) {

@@ -34,10 +34,10 @@ pub(crate) struct Read {
 }
 
 /// An answer whose head has passed every check.
-struct Stream {
-    body: Incoming,
+pub(super) struct Stream {
+    pub body: Incoming,
     /// The bytes of the object that are still to come from it.
-    span: Range<u64>,
+    pub span: Range<u64>,
 }
 
 impl Read {
@@ -161,7 +161,7 @@ impl Read {
 
 impl Stream {
     /// The next bytes of `wanted`, at least one. Those before it are dropped.
-    async fn take(&mut self, wanted: &Range<u64>) -> Result<Bytes, Fault> {
+    pub async fn take(&mut self, wanted: &Range<u64>) -> Result<Bytes, Fault> {
         loop {
             let mut chunk = net::next_chunk(&mut self.body)
                 .await?

@@ -2,20 +2,52 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
 use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimeParser;
 
 use super::retry::{Again, Failure};
 use crate::dialect::xml::{self, Xml};
-use crate::dialect::{Dialect, S3};
+use crate::dialect::{Dialect, S3, Terms};
 use crate::error::quoted;
+use crate::spec::Role;
 use crate::{Error, ErrorKind};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Action<'a> {
     List(&'a [u8]),
+    /// One version of a source's object.
     Read(&'a [u8]),
+    /// An object of a regional store, which may well be missing, or shorter than the range.
+    Fetch(&'a [u8]),
+    Put(&'a [u8], &'a Bytes),
+    Delete(&'a [u8]),
+}
+
+impl Action<'_> {
+    pub fn body(self) -> Bytes {
+        match self {
+            Self::Put(_, body) => body.clone(),
+            _ => Bytes::new(),
+        }
+    }
+
+    pub fn is_met_by(self, status: StatusCode) -> bool {
+        status.is_success() || matches!((self, status.as_u16()), (Self::Fetch(_), 416))
+    }
+
+    /// What was tried, and the right that it takes.
+    fn describe(self, terms: &Terms) -> (String, &'static str) {
+        let (doing, key, right) = match self {
+            Self::List(b"") => return ("listing".into(), terms.may_list),
+            Self::List(prefix) => ("listing", prefix, terms.may_list),
+            Self::Read(key) | Self::Fetch(key) => ("reading", key, terms.may_read),
+            Self::Put(key, _) => ("writing", key, terms.may_write),
+            Self::Delete(key) => ("deleting", key, terms.may_delete),
+        };
+        (format!("{doing} {}", quoted(key)), right)
+    }
 }
 
 /// What a message needs to know of the request.
@@ -24,6 +56,7 @@ pub(super) struct Scene<'a> {
     pub bucket: &'a str,
     pub server: &'a str,
     pub anonymous: bool,
+    pub role: Role,
     pub action: Action<'a>,
 }
 
@@ -117,6 +150,13 @@ impl Refusal {
                      store's request limit."
                 ),
             ),
+            (507, _, Action::Put(..))
+            | (_, "QuotaExceeded" | "XMinioAdminBucketQuotaExceeded", Action::Put(..)) => never(
+                ErrorKind::TooLarge,
+                format!(
+                    "{bucket} is full ({said}). Give it more room, or lower the store's capacity."
+                ),
+            ),
             (408 | 500 | 502..=599, ..) | (_, "RequestTimeout", _) => later(
                 ErrorKind::Unreachable,
                 format!(
@@ -129,11 +169,20 @@ impl Refusal {
                 "NoSuchBucket" | "ContainerNotFound" | "InvalidBucketName" | "InvalidResourceName",
                 _,
             ) => never(ErrorKind::NotFound, no_bucket(&bucket, said)),
-            (404, _, Action::List(_)) if is_store && self.code != "NoSuchKey" => {
+            (404, _, Action::List(_) | Action::Put(..)) if is_store && self.code != "NoSuchKey" => {
                 never(ErrorKind::NotFound, no_bucket(&bucket, said))
             }
-            (404, _, Action::Read(key)) if is_store => Error::changed(key, "was deleted").into(),
+            (404, _, Action::Read(key) | Action::Fetch(key) | Action::Delete(key)) if is_store => {
+                Error::changed(key, "was deleted").into()
+            }
             (412 | 416, _, Action::Read(key)) => Error::changed(key, "has changed").into(),
+            (_, "InvalidObjectState" | "BlobArchived", Action::Fetch(key)) => never(
+                ErrorKind::Denied,
+                format!(
+                    "the object {} is archived ({said}). Keep lifecycle rules off this prefix.",
+                    quoted(key)
+                ),
+            ),
             (_, "InvalidObjectState" | "BlobArchived", Action::Read(key)) => never(
                 ErrorKind::Denied,
                 format!(
@@ -169,6 +218,17 @@ impl Refusal {
                     quoted(prefix)
                 ),
             ),
+            (400 | 405 | 409, _, Action::Put(..) | Action::Delete(_)) if !self.code.is_empty() => {
+                never(
+                    ErrorKind::InvalidSpec,
+                    format!(
+                        "{bucket} refused {} ({said}). Use a {} that takes writes, with no object lock \
+                     or retention rule.",
+                        scene.action.describe(terms).0,
+                        terms.bucket
+                    ),
+                )
+            }
             _ => never(
                 ErrorKind::BadResponse,
                 format!(
@@ -181,16 +241,16 @@ impl Refusal {
     }
 
     fn denial(&self, scene: &Scene<'_>, bucket: &str, said: &str) -> String {
-        let terms = scene.dialect.terms();
-        let (what, right) = match scene.action {
-            Action::List(b"") => ("listing".into(), terms.may_list),
-            Action::List(prefix) => (format!("listing {}", quoted(prefix)), terms.may_list),
-            Action::Read(key) => (format!("reading {}", quoted(key)), terms.may_read),
-        };
+        let (what, right) = scene.action.describe(scene.dialect.terms());
         let (cause, fix) = match &*self.code {
             _ if scene.anonymous => (
                 format!("denied {what} without credentials"),
-                "Turn off anonymous and give credentials, or make it public".into(),
+                match scene.role {
+                    Role::Source => {
+                        "Turn off anonymous and give credentials, or make it public".into()
+                    }
+                    Role::Store => format!("Give credentials that have {right} on it"),
+                },
             ),
             "InvalidAccessKeyId" => (
                 "does not know the access key".into(),

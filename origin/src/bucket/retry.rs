@@ -56,6 +56,13 @@ impl Patience {
     /// Some stores walk a whole folder for one page.
     pub const LISTING: Self = Self::new(12, 150, 120);
     pub const READING: Self = Self::new(12, 30, 10);
+    /// For a read of a regional store, which has the source behind it.
+    pub const FETCHING: Self = Self::new(4, 1, 5);
+
+    /// The answer to an upload comes only after its last byte, which may go at 256 KiB a second.
+    pub const fn writing(len: usize) -> Self {
+        Self::new(7, 30, 20 + (len as u64 >> 18))
+    }
 
     const fn new(tries: u32, budget: u64, first_byte: u64) -> Self {
         Self {

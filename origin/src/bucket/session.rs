@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 
 use crate::auth::Signer;
 use crate::dialect::{Dialect, Location};
+use crate::spec::Role;
 use crate::{Credentials, Error};
 
 /// How often credentials that have never worked are looked up again.
@@ -28,6 +29,7 @@ pub(super) struct Session {
 impl Session {
     pub fn new(
         dialect: &dyn Dialect,
+        role: Role,
         location: Location,
         credentials: Credentials,
         anonymous: bool,
@@ -38,7 +40,7 @@ impl Session {
             signer: if anonymous {
                 Ok(Signer::Anonymous)
             } else {
-                dialect.signer(&location, &credentials)
+                dialect.signer(&location, &credentials, role)
             },
             location,
             credentials,

@@ -6,11 +6,12 @@ use percent_encoding::percent_decode_str;
 use quick_xml::events::BytesStart;
 
 use super::xml::{self, Xml};
-use super::{Dialect, Location, Malformed, Terms, bare_etag, encode_path, push_param};
+use super::{Dialect, Location, Malformed, Terms, bare_etag, object_url, push_param};
 use crate::auth::azure::setting;
 use crate::auth::{self, Signer};
 use crate::list::{Entry, Page, Query, Strategy};
 use crate::net::Endpoint;
+use crate::spec::Role;
 use crate::{Credentials, Error, SourceSpec};
 
 /// From 2021-02-12 on, a name that XML cannot hold is encoded and no longer fails its page.
@@ -25,6 +26,8 @@ impl Dialect for Azure {
             bucket: "container",
             may_list: "the right to list (the role Storage Blob Data Reader)",
             may_read: "the right to read (the role Storage Blob Data Reader)",
+            may_write: "the right to write (the role Storage Blob Data Contributor)",
+            may_delete: "the right to delete (the role Storage Blob Data Contributor)",
         }
     }
 
@@ -69,8 +72,13 @@ impl Dialect for Azure {
         format!("az {}", self.root(location))
     }
 
-    fn signer(&self, location: &Location, credentials: &Credentials) -> Result<Signer, Error> {
-        auth::azure::signer(credentials, location.account.as_deref())
+    fn signer(
+        &self,
+        location: &Location,
+        credentials: &Credentials,
+        role: Role,
+    ) -> Result<Signer, Error> {
+        auth::azure::signer(credentials, location.account.as_deref(), role)
     }
 
     fn strategy(&self, _: &Location) -> Strategy {
@@ -104,8 +112,21 @@ impl Dialect for Azure {
     }
 
     fn read(&self, root: &str, key: &[u8], version: &str) -> Builder {
-        let url = format!("{root}/{}", encode_path(key));
-        super::read_if_match(url, version).header("x-ms-version", API_VERSION)
+        super::read_if_match(object_url(root, key), version).header("x-ms-version", API_VERSION)
+    }
+
+    fn fetch(&self, root: &str, key: &[u8]) -> Builder {
+        super::get_as_stored(object_url(root, key)).header("x-ms-version", API_VERSION)
+    }
+
+    fn put(&self, root: &str, key: &[u8]) -> Builder {
+        http::Request::put(object_url(root, key))
+            .header("x-ms-version", API_VERSION)
+            .header("x-ms-blob-type", "BlockBlob")
+    }
+
+    fn delete(&self, root: &str, key: &[u8]) -> Builder {
+        http::Request::delete(object_url(root, key)).header("x-ms-version", API_VERSION)
     }
 }
 

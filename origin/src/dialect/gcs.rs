@@ -8,8 +8,10 @@ use serde::Deserialize;
 use super::{Dialect, Location, Malformed, Terms, VALUE, push_param};
 use crate::auth::{self, Signer};
 use crate::list::{Entry, Page, Query, Strategy};
+use crate::spec::Role;
 use crate::{Credentials, Error, SourceSpec};
 
+const API: &str = "/storage/v1/b/";
 const FIELDS: &str = "kind,nextPageToken,items(name,size,generation,updated)";
 
 pub(crate) struct Gcs;
@@ -57,6 +59,9 @@ impl Dialect for Gcs {
             bucket: "bucket",
             may_list: "storage.objects.list",
             may_read: "storage.objects.get",
+            // To replace an object takes both.
+            may_write: "storage.objects.create and storage.objects.delete",
+            may_delete: "storage.objects.delete",
         }
     }
 
@@ -69,15 +74,15 @@ impl Dialect for Gcs {
     }
 
     fn root(&self, location: &Location) -> String {
-        format!("{}/storage/v1/b/{}", server(location), location.bucket)
+        format!("{}{API}{}", server(location), location.bucket)
     }
 
     fn identity(&self, location: &Location) -> String {
         format!("gs {}/{}", server(location), location.bucket)
     }
 
-    fn signer(&self, _: &Location, credentials: &Credentials) -> Result<Signer, Error> {
-        auth::google::signer(credentials)
+    fn signer(&self, _: &Location, credentials: &Credentials, role: Role) -> Result<Signer, Error> {
+        auth::google::signer(credentials, role)
     }
 
     fn strategy(&self, _: &Location) -> Strategy {
@@ -125,10 +130,25 @@ impl Dialect for Gcs {
     }
 
     fn read(&self, root: &str, key: &[u8], version: &str) -> Builder {
-        let mut url = format!("{root}/o/{}?alt=media", percent_encode(key, VALUE));
+        let mut url = format!("{}?alt=media", object_url(root, key));
         push_param(&mut url, "generation", Some(version.as_bytes()));
         // Without this, Google inflates an object that is stored gzipped, and ignores the range.
         http::Request::get(url).header(http::header::ACCEPT_ENCODING, "gzip")
+    }
+
+    fn fetch(&self, root: &str, key: &[u8]) -> Builder {
+        super::get_as_stored(format!("{}?alt=media", object_url(root, key)))
+    }
+
+    fn put(&self, root: &str, key: &[u8]) -> Builder {
+        let (server, bucket) = root.rsplit_once(API).unwrap_or_default();
+        let mut url = format!("{server}/upload{API}{bucket}/o?uploadType=media&fields=name");
+        push_param(&mut url, "name", Some(key));
+        http::Request::post(url)
+    }
+
+    fn delete(&self, root: &str, key: &[u8]) -> Builder {
+        http::Request::delete(object_url(root, key))
     }
 
     fn version<'a>(&self, headers: &'a HeaderMap) -> Option<&'a str> {
@@ -138,6 +158,10 @@ impl Dialect for Gcs {
     fn has_bare_errors(&self) -> bool {
         true
     }
+}
+
+fn object_url(root: &str, key: &[u8]) -> String {
+    format!("{root}/o/{}", percent_encode(key, VALUE))
 }
 
 fn server(location: &Location) -> String {

@@ -18,6 +18,8 @@ pub(crate) use self::{azure::Azure, gcs::Gcs, s3::S3};
 use crate::auth::Signer;
 use crate::list::{Page, Query, Strategy};
 use crate::net::Endpoint;
+use crate::spec::Role;
+use crate::url::Scheme;
 use crate::{Credentials, Error, SourceSpec};
 
 /// Escapes all that the clouds' signatures escape, and no more.
@@ -44,6 +46,8 @@ pub(crate) struct Terms {
     pub bucket: &'static str,
     pub may_list: &'static str,
     pub may_read: &'static str,
+    pub may_write: &'static str,
+    pub may_delete: &'static str,
 }
 
 /// Why an answer is not a page of a listing.
@@ -52,6 +56,16 @@ pub(crate) enum Malformed {
     /// Some other document altogether.
     Foreign,
     Broken(&'static str),
+}
+
+/// `None` for a folder.
+pub(crate) fn of(scheme: Scheme) -> Option<&'static dyn Dialect> {
+    match scheme {
+        Scheme::S3 => Some(&S3),
+        Scheme::Gs => Some(&Gcs),
+        Scheme::Az => Some(&Azure),
+        Scheme::File => None,
+    }
 }
 
 pub(crate) trait Dialect: Send + Sync {
@@ -66,7 +80,12 @@ pub(crate) trait Dialect: Send + Sync {
     /// Names the bucket the same way whatever its region and credentials.
     fn identity(&self, location: &Location) -> String;
 
-    fn signer(&self, location: &Location, credentials: &Credentials) -> Result<Signer, Error>;
+    fn signer(
+        &self,
+        location: &Location,
+        credentials: &Credentials,
+        role: Role,
+    ) -> Result<Signer, Error>;
 
     fn strategy(&self, location: &Location) -> Strategy;
 
@@ -76,6 +95,14 @@ pub(crate) trait Dialect: Send + Sync {
 
     /// A GET that only this version satisfies.
     fn read(&self, root: &str, key: &[u8], version: &str) -> Builder;
+
+    /// A GET of whichever version is current.
+    fn fetch(&self, root: &str, key: &[u8]) -> Builder;
+
+    /// Uploads a whole object in one request.
+    fn put(&self, root: &str, key: &[u8]) -> Builder;
+
+    fn delete(&self, root: &str, key: &[u8]) -> Builder;
 
     /// The version that an answer says it is of.
     fn version<'a>(&self, headers: &'a HeaderMap) -> Option<&'a str> {
@@ -107,11 +134,18 @@ fn encode_path(key: &[u8]) -> impl std::fmt::Display {
     percent_encode(key, PATH)
 }
 
+/// Where S3 and Azure have an object.
+fn object_url(root: &str, key: &[u8]) -> String {
+    format!("{root}/{}", encode_path(key))
+}
+
 /// The GET of S3 and Azure.
+fn get_as_stored(url: String) -> Builder {
+    http::Request::get(url).header(http::header::ACCEPT_ENCODING, "identity")
+}
+
 fn read_if_match(url: String, etag: &str) -> Builder {
-    http::Request::get(url)
-        .header(http::header::IF_MATCH, format!("\"{etag}\""))
-        .header(http::header::ACCEPT_ENCODING, "identity")
+    get_as_stored(url).header(http::header::IF_MATCH, format!("\"{etag}\""))
 }
 
 /// `fallback` is a key of the credentials, and the endpoint that it gives. A malformed one may have

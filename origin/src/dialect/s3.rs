@@ -4,9 +4,10 @@ use http::request::Builder;
 use percent_encoding::percent_decode;
 
 use super::xml::{self, Xml};
-use super::{Dialect, Location, Malformed, Terms, bare_etag, encode_path, push_param};
+use super::{Dialect, Location, Malformed, Terms, bare_etag, object_url, push_param};
 use crate::auth::{self, Signer};
 use crate::list::{Entry, Page, Query, Strategy};
+use crate::spec::Role;
 use crate::{Credentials, Error, SourceSpec};
 
 /// Any region answers for any bucket with the name of the right one.
@@ -46,6 +47,8 @@ impl Dialect for S3 {
             bucket: "bucket",
             may_list: "s3:ListBucket",
             may_read: "s3:GetObject",
+            may_write: "s3:PutObject",
+            may_delete: "s3:DeleteObject",
         }
     }
 
@@ -101,9 +104,14 @@ impl Dialect for S3 {
         }
     }
 
-    fn signer(&self, location: &Location, credentials: &Credentials) -> Result<Signer, Error> {
+    fn signer(
+        &self,
+        location: &Location,
+        credentials: &Credentials,
+        role: Role,
+    ) -> Result<Signer, Error> {
         let service = express_zone(location).map_or("s3", |_| "s3express");
-        auth::aws::signer(credentials, service, region(location))
+        auth::aws::signer(credentials, service, region(location), role)
     }
 
     fn strategy(&self, location: &Location) -> Strategy {
@@ -154,7 +162,19 @@ impl Dialect for S3 {
     }
 
     fn read(&self, root: &str, key: &[u8], version: &str) -> Builder {
-        super::read_if_match(format!("{root}/{}", encode_path(key)), version)
+        super::read_if_match(object_url(root, key), version)
+    }
+
+    fn fetch(&self, root: &str, key: &[u8]) -> Builder {
+        super::get_as_stored(object_url(root, key))
+    }
+
+    fn put(&self, root: &str, key: &[u8]) -> Builder {
+        http::Request::put(object_url(root, key))
+    }
+
+    fn delete(&self, root: &str, key: &[u8]) -> Builder {
+        http::Request::delete(object_url(root, key))
     }
 }
 

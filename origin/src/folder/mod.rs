@@ -1,7 +1,8 @@
-//! A folder of this machine as a source.
+//! A folder of this machine as a source, or as a regional store.
 
 mod read;
 mod root;
+pub(crate) mod store;
 mod walk;
 
 use std::io;
@@ -24,12 +25,8 @@ pub(crate) struct Folder {
 
 impl Folder {
     pub async fn open(spec: SourceSpec, credentials: Credentials) -> Result<Self, Error> {
+        check_no_endpoint(&spec)?;
         let url = spec.url;
-        if spec.endpoint.is_some_and(|endpoint| !endpoint.is_empty()) {
-            let message =
-                format!("{url} is a folder, which has no endpoint. Leave the endpoint out.");
-            return Err(Error::invalid(message));
-        }
         let path = url.folder().unwrap_or_default();
         let resolving = tokio::task::spawn_blocking({
             let path = path.clone();
@@ -41,6 +38,16 @@ impl Folder {
             .map_err(Error::interrupted)??;
         Ok(Self { url, root })
     }
+}
+
+fn check_no_endpoint(spec: &SourceSpec) -> Result<(), Error> {
+    if spec.endpoint.as_deref().is_none_or(str::is_empty) {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "{} is a folder, which has no endpoint. Leave the endpoint out.",
+        spec.url
+    )))
 }
 
 /// Whoever may write in an allowed folder can plant a link there, so only the process's own user

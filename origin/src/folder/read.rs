@@ -15,7 +15,7 @@ use super::root::version;
 use super::{Folder, STALL_TIMEOUT, failed, is_gone, stalled};
 use crate::{Error, ObjectRef};
 
-const CHUNK: u64 = 1 << 20;
+pub(super) const CHUNK: u64 = 1 << 20;
 
 pub(crate) struct Read {
     target: Arc<Target>,

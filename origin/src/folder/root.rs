@@ -51,7 +51,7 @@ impl Root {
         rustix::fs::fstat(fd).ok().filter(is_file)
     }
 
-    fn open(&self, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
+    pub fn open(&self, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
         if !path.starts_with(&self.0) || path.components().any(|c| c == Component::ParentDir) {
             return Err(io::ErrorKind::NotFound.into());
         }

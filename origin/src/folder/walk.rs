@@ -18,8 +18,8 @@ use crate::collect::Collector;
 use crate::error::quoted;
 use crate::list::Entry;
 
-const WIDTH: usize = 16;
-const BATCH: usize = 512;
+pub(super) const WIDTH: usize = 16;
+pub(super) const BATCH: usize = 512;
 /// Ends a tree that a bind mount or a file server makes endless.
 const MAX_PATH: usize = 4096;
 

@@ -1,10 +1,11 @@
-//! Lists a bucket with many requests at once, straight into the index.
+//! Lists a bucket with many requests at once.
 
 mod cuts;
 mod folders;
 mod page;
 mod plan;
 mod ranges;
+mod stored;
 #[cfg(test)]
 mod tests;
 
@@ -19,6 +20,7 @@ pub(crate) use self::page::{Entry, Page, Query};
 pub(crate) use self::plan::Strategy;
 use self::plan::{Halt, Plan, Serial, WIDTH};
 use self::ranges::Ranges;
+pub(crate) use self::stored::stored;
 use crate::bucket::{Bucket, Patience};
 use crate::collect::Collector;
 use crate::{Error, ErrorKind};
@@ -32,18 +34,28 @@ enum Stop {
     Failed(Error),
 }
 
+impl Stop {
+    fn into_error(self) -> Error {
+        let (Self::Unsuited(error) | Self::Failed(error)) = self;
+        error
+    }
+}
+
+/// Takes the entries of each page.
+type Sink<'a> = &'a mut (dyn FnMut(Vec<Entry>) -> Result<(), Error> + Send);
+
 pub(crate) async fn snapshot(bucket: &Arc<Bucket>, filter: PathFilter) -> Result<Vec<u8>, Error> {
     let prefix = bucket.url.prefix.as_bytes();
-    let mut listed = match bucket.strategy {
-        Strategy::Ranges => run(bucket, Ranges::new(prefix), &filter).await,
-        Strategy::Folders => run(bucket, Folders::new(prefix), &filter).await,
-        Strategy::Serial => run(bucket, Serial::new(prefix), &filter).await,
-    };
+    let mut collector = Collector::new(filter.clone());
+    let mut sink = |entries: Vec<Entry>| add(bucket, &mut collector, &entries);
+    let mut listed = run_in_parallel(bucket, prefix, &mut sink).await;
     if let Err(Stop::Unsuited(why)) = &listed {
         tracing::info!(url = %bucket.url, %why, "listing again, one page at a time");
-        listed = run(bucket, Serial::new(prefix), &filter).await;
+        collector = Collector::new(filter);
+        let mut sink = |entries: Vec<Entry>| add(bucket, &mut collector, &entries);
+        listed = run(bucket, Serial::new(prefix), &mut sink).await;
     }
-    let collector = listed.map_err(|(Stop::Unsuited(error) | Stop::Failed(error))| error)?;
+    listed.map_err(Stop::into_error)?;
     let url = bucket.url.clone();
     if collector.saw_no_object()
         && let Some(key) = prefix.strip_suffix(b"/").filter(|key| !key.is_empty())
@@ -61,12 +73,15 @@ pub(crate) async fn snapshot(bucket: &Arc<Bucket>, filter: PathFilter) -> Result
     finishing.await.map_err(Error::interrupted)?
 }
 
-async fn run(
-    bucket: &Arc<Bucket>,
-    mut plan: impl Plan,
-    filter: &PathFilter,
-) -> Result<Collector, Stop> {
-    let mut collector = Collector::new(filter.clone());
+async fn run_in_parallel(bucket: &Arc<Bucket>, prefix: &[u8], sink: Sink<'_>) -> Result<(), Stop> {
+    match bucket.strategy {
+        Strategy::Ranges => run(bucket, Ranges::new(prefix), sink).await,
+        Strategy::Folders => run(bucket, Folders::new(prefix), sink).await,
+        Strategy::Serial => run(bucket, Serial::new(prefix), sink).await,
+    }
+}
+
+async fn run(bucket: &Arc<Bucket>, mut plan: impl Plan, sink: Sink<'_>) -> Result<(), Stop> {
     // Each task parses its own page. Dropping the set ends them.
     let mut requests = JoinSet::new();
     for pages in 0..MAX_PAGES {
@@ -83,7 +98,7 @@ async fn run(
             });
         }
         let Some(joined) = requests.join_next().await else {
-            return Ok(collector);
+            return Ok(());
         };
         let (part, page) = joined.map_err(|cause| Stop::Failed(Error::interrupted(cause)))?;
         let page = page.map_err(|error| stop_for(part.as_ref(), error))?;
@@ -91,7 +106,7 @@ async fn run(
             Halt::Unsuited => Stop::Unsuited(bucket.bad_answer("lists keys out of order")),
             Halt::Endless => Stop::Unsuited(bucket.bad_answer("sends a listing that never ends")),
         })?;
-        add(bucket, &mut collector, &entries).map_err(Stop::Failed)?;
+        sink(entries).map_err(Stop::Failed)?;
     }
     let message = format!(
         "{} takes over {MAX_PAGES} pages to list. Use a longer prefix.",

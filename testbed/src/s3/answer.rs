@@ -1,27 +1,39 @@
 //! Decides the answer to a request.
 
 use super::response::{NAMESPACE, Payload, Response, Xml};
-use super::store::{Object, Objects};
-use super::{Fault, Kind, Request, list};
+use super::store::Object;
+use super::{Fault, Kind, Request, State, list};
 
 pub(super) fn answer(
-    bucket: &str,
-    objects: &Objects,
+    state: &State,
     request: &Request,
+    upload: Vec<u8>,
     fault: Option<&Fault>,
 ) -> Response {
     match fault {
         Some(Fault::Status(status)) => return Response::status(*status),
         Some(Fault::Error(status, code)) => return Response::error(*status, code),
-        _ if request.bucket != bucket => return Response::error(404, "NoSuchBucket"),
+        _ if request.bucket != state.bucket => return Response::error(404, "NoSuchBucket"),
         _ => {}
     }
+    let (objects, key) = (&state.objects, request.key.as_slice());
     match request.kind {
-        Kind::List => list::answer(objects, request, fault),
-        Kind::Head | Kind::Get => match objects.get(request.key.as_slice()) {
+        Kind::List => list::answer(&objects.read(), request, fault),
+        Kind::Head | Kind::Get => match objects.read().get(key) {
             Some(object) => read(object, request, fault),
             None => Response::status(404),
         },
+        Kind::Put => {
+            let object = Object::new(upload.into());
+            let headers = format!("ETag: \"{}\"\r\n", object.tag(key));
+            state.counters.stored(key, object.body.len());
+            objects.write().insert(key.into(), object);
+            Response::empty(200, headers)
+        }
+        Kind::Delete => {
+            objects.write().remove(key);
+            Response::empty(204, String::new())
+        }
         // HeadBucket and GetBucketLocation.
         Kind::Other if matches!(request.method.as_str(), "HEAD" | "GET") => {
             let mut xml = Xml::new();

@@ -1,7 +1,7 @@
 //! Serves each connection on a thread of its own, at the shaped pace.
 
 use std::fs::File;
-use std::io::{self, BufReader, Write};
+use std::io::{self, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::ops::Range;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use super::answer::answer;
 use super::response::{Payload, Response};
 use super::store::Place;
-use super::{Fault, Request, State};
+use super::{Fault, Kind, Request, State};
 
 /// Bodies are paced and counted in pieces of this size.
 const PIECE: u64 = 512 << 10;
@@ -48,6 +48,22 @@ fn serve(mut stream: &TcpStream, state: &State) -> io::Result<()> {
         let hook = state.hook.lock().clone();
         let fault = hook.and_then(|hook| hook(&request));
         let shaping = *state.shaping.lock();
+        let mut upload = Vec::new();
+        let mut pace = Pace::new(shaping.bytes_per_second);
+        let mut receive = |until| receive(&mut reader, &mut upload, until, &mut pace);
+        let len = request.body_len();
+        match fault.as_ref().filter(|_| request.kind == Kind::Put) {
+            Some(Fault::CloseAfter(cut)) => return receive(len.min(*cut)),
+            Some(Fault::ResetAfter(cut)) => {
+                return receive(len.min(*cut)).and(reset_on_close(stream));
+            }
+            Some(Fault::HoldAfter(cut, gate)) => {
+                receive(len.min(*cut))?;
+                gate.pass(&state.stopped);
+            }
+            _ => {}
+        }
+        receive(len)?;
         std::thread::sleep(shaping.latency);
         match &fault {
             Some(Fault::Raw(bytes)) => return stream.write_all(bytes),
@@ -55,12 +71,7 @@ fn serve(mut stream: &TcpStream, state: &State) -> io::Result<()> {
             Some(Fault::Hold(gate)) => gate.pass(&state.stopped),
             _ => {}
         }
-        let response = answer(
-            &state.bucket,
-            &state.objects.read(),
-            &request,
-            fault.as_ref(),
-        );
+        let response = answer(state, &request, upload, fault.as_ref());
         stream.write_all(response.head().as_bytes())?;
 
         let len = if request.method == "HEAD" {
@@ -68,10 +79,7 @@ fn serve(mut stream: &TcpStream, state: &State) -> io::Result<()> {
         } else {
             response.len()
         };
-        let mut pace = Pace {
-            bytes_per_second: shaping.bytes_per_second,
-            due: Instant::now(),
-        };
+        let mut pace = Pace::new(shaping.bytes_per_second);
         let mut send = |part| send(stream, state, &request, &response, part, &mut pace);
         match fault {
             Some(Fault::CloseAfter(cut)) => return send(0..len.min(cut)),
@@ -92,6 +100,24 @@ fn serve(mut stream: &TcpStream, state: &State) -> io::Result<()> {
             return Ok(());
         }
     }
+}
+
+/// Reads the request's body until `upload` has that many bytes.
+fn receive(
+    reader: &mut impl Read,
+    upload: &mut Vec<u8>,
+    until: u64,
+    pace: &mut Pace,
+) -> io::Result<()> {
+    for start in (upload.len() as u64..until).step_by(PIECE as usize) {
+        let len = PIECE.min(until - start);
+        pace.wait_for(len);
+        if reader.take(len).read_to_end(upload)? as u64 != len {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+    }
+    upload.shrink_to_fit();
+    Ok(())
 }
 
 /// Sends `part` of the response's payload.
@@ -159,6 +185,14 @@ struct Pace {
 }
 
 impl Pace {
+    fn new(bytes_per_second: Option<u64>) -> Pace {
+        let due = Instant::now();
+        Pace {
+            bytes_per_second,
+            due,
+        }
+    }
+
     /// Sleeps until `bytes` more would have crossed a link of this speed.
     fn wait_for(&mut self, bytes: u64) {
         let Some(rate) = self.bytes_per_second else {

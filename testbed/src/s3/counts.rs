@@ -12,14 +12,18 @@ pub struct Counts {
     pub lists: u64,
     pub heads: u64,
     pub gets: u64,
+    pub puts: u64,
+    pub deletes: u64,
     pub others: u64,
-    /// Bytes of objects; listings and errors are left out.
+    /// Bytes of objects sent; listings and errors are left out.
     pub body_bytes: u64,
+    /// Bytes of the uploads that were stored.
+    pub put_bytes: u64,
 }
 
 impl Counts {
     pub fn requests(&self) -> u64 {
-        self.lists + self.heads + self.gets + self.others
+        self.lists + self.heads + self.gets + self.puts + self.deletes + self.others
     }
 }
 
@@ -32,12 +36,18 @@ impl Counters {
             Kind::List => counts.lists += 1,
             Kind::Head => counts.heads += 1,
             Kind::Get => counts.gets += 1,
+            Kind::Put => counts.puts += 1,
+            Kind::Delete => counts.deletes += 1,
             Kind::Other => counts.others += 1,
         });
     }
 
     pub fn sending(&self, key: &[u8], bytes: u64) {
         self.add(key, |counts| counts.body_bytes += bytes);
+    }
+
+    pub fn stored(&self, key: &[u8], bytes: u64) {
+        self.add(key, |counts| counts.put_bytes += bytes);
     }
 
     fn add(&self, key: &[u8], change: impl Fn(&mut Counts)) {

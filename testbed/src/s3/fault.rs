@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
-/// What to do to one request.
+/// What to do to one request. For a PUT, "body bytes" are those of the upload: one that is cut or
+/// refused stores nothing.
 #[derive(Clone, Debug)]
 pub enum Fault {
     /// This status, with the error that S3 usually gives it, such as 503 `SlowDown`.
@@ -25,7 +26,7 @@ pub enum Fault {
     IgnoreRange,
     /// The current version, whichever was asked for.
     IgnoreIfMatch,
-    /// Nothing happens until the gate opens; the object is looked up after that.
+    /// Nothing happens until the gate opens; the object is looked up, written or deleted after that.
     Hold(Gate),
     /// The body stalls after this many bytes until the gate opens.
     HoldAfter(u64, Gate),

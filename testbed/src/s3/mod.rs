@@ -1,4 +1,4 @@
-//! A light S3 server on loopback: one bucket, path-style, read-only, signatures unchecked.
+//! A light S3 server on loopback: one bucket, path-style, signatures unchecked.
 //!
 //! It costs little CPU, can be slowed like a distant store, counts what it serves and misbehaves
 //! on request. Its ETags look like MD5 sums and are not.
@@ -106,6 +106,23 @@ impl S3Server {
 
     pub fn delete(&self, key: impl AsRef<[u8]>) {
         self.state.objects.write().remove(key.as_ref());
+    }
+
+    /// Every key in the bucket, sorted, with its size.
+    pub fn objects(&self) -> Vec<(Vec<u8>, u64)> {
+        let objects = self.state.objects.read();
+        (objects.iter())
+            .map(|(key, object)| (key.to_vec(), object.body.len()))
+            .collect()
+    }
+
+    /// The object's bytes, at no cost in the counts.
+    pub fn get(&self, key: impl AsRef<[u8]>) -> Option<Vec<u8>> {
+        let body = self.state.objects.read().get(key.as_ref())?.body.clone();
+        Some(match body.place() {
+            store::Place::Memory(bytes) => bytes.clone(),
+            store::Place::File(path) => std::fs::read(path).expect("read an object's file"),
+        })
     }
 
     /// The object's ETag, in its quotes. It depends on the key and the body.

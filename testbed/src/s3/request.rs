@@ -14,6 +14,10 @@ pub enum Kind {
     Head,
     /// GET of an object.
     Get,
+    /// PUT of a whole object.
+    Put,
+    /// DELETE of an object.
+    Delete,
     Other,
 }
 
@@ -65,7 +69,7 @@ impl Request {
         }
     }
 
-    /// Fails at the end of the connection, and on anything that is not HTTP.
+    /// Reads the head. Fails at the end of the connection, and on anything that is not HTTP.
     pub(super) fn read(reader: &mut impl BufRead) -> io::Result<Request> {
         // A TLS hello would otherwise wait for ever for its line to end.
         if !reader
@@ -82,13 +86,13 @@ impl Request {
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }
         }
-        let request = Request::parse(&head).ok_or(io::ErrorKind::InvalidData)?;
-        let body = request
-            .header("content-length")
-            .and_then(|len| len.parse().ok())
-            .unwrap_or(0);
-        io::copy(&mut reader.take(body), &mut io::sink())?;
-        Ok(request)
+        Ok(Request::parse(&head).ok_or(io::ErrorKind::InvalidData)?)
+    }
+
+    /// The announced length of the body.
+    pub fn body_len(&self) -> u64 {
+        let len = self.header("content-length");
+        len.and_then(|len| len.parse().ok()).unwrap_or(0)
     }
 
     fn parse(head: &str) -> Option<Request> {
@@ -110,6 +114,9 @@ impl Request {
                 (_, "") => Kind::Other,
                 ("GET", _) => Kind::Get,
                 ("HEAD", _) => Kind::Head,
+                // With a query it is about a part, a tag or the like.
+                ("PUT", _) if !target.contains('?') => Kind::Put,
+                ("DELETE", _) if !target.contains('?') => Kind::Delete,
                 _ => Kind::Other,
             },
             method: method.to_owned(),

@@ -29,6 +29,14 @@ impl Response {
         }
     }
 
+    pub fn empty(status: u16, headers: String) -> Response {
+        Response {
+            status,
+            headers,
+            payload: Payload::Xml(Vec::new()),
+        }
+    }
+
     pub fn error(status: u16, code: &str) -> Response {
         let mut xml = Xml::new();
         xml.raw("<Error>");
@@ -64,6 +72,7 @@ impl Response {
 fn describe(status: u16) -> (&'static str, &'static str) {
     match status {
         200 => ("OK", ""),
+        204 => ("No Content", ""),
         206 => ("Partial Content", ""),
         301 => ("Moved Permanently", "PermanentRedirect"),
         400 => ("Bad Request", "InvalidArgument"),
