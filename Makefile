@@ -27,6 +27,7 @@ test: test-local test-e2e ## run all tests
 test-local: ## run the tests that need no cluster; mounting needs root or sudo
 	scripts/as-root true
 	scripts/tools build fuse stores python rivals helm
+	PYTHONPATH=python/src larder-python -m unittest discover -s python/tests
 	cargo $(as_root) test --locked --no-fail-fast
 
 test-e2e: ## run the tests on kind; TEST=name picks some
@@ -39,12 +40,13 @@ bench: ## compare Larder with a local folder, rclone and s3fs; needs root or sud
 	scripts/build $(static)
 	cargo $(as_root) run --locked --release -p larder-bench -- --larder $(static) $(ARGS)
 
-lint: ## check the format, and run clippy, shellcheck, ruff and helm lint
+lint: ## check the format, and run clippy, shellcheck, ruff, mypy and helm lint
 	scripts/tools build lint
 	cargo fmt --all --check
 	grep -rlE '^#!/.*\b(ba)?sh$$' .ci e2e scripts | xargs shellcheck
 	ruff check
 	ruff format --check
+	mypy --strict python/src
 	helm lint --strict charts/larder
 	helm lint --strict charts/larder --values e2e/deploy/values.yaml
 	cargo clippy --locked --workspace --all-targets -- -D warnings

@@ -30,6 +30,9 @@ class _Place(NamedTuple):
     mount: Mount | None
 
 
+_ROOT = _Place(b"", None)
+
+
 class Mounts:
     """One reading of the mount table. It is true if it has a Larder mount."""
 
@@ -72,29 +75,33 @@ class Mounts:
         return groups
 
     def _folder(self, path: bytes) -> _Place:
-        place = self._folders.get(path)
-        if place is None:
-            if len(self._folders) >= _MAX_FOLDERS:
-                self._folders.clear()
-                self._without_links.clear()
-            place = self._folders[path] = self._walk(path, follow=True)
+        unknown = []
+        # Another thread may clear the cache between any two lines.
+        while (place := self._folders.get(path) if path else _ROOT) is None:
+            unknown.append(path)
+            path = path.rpartition(b"/")[0]
+        if len(self._folders) >= _MAX_FOLDERS:
+            self._folders.clear()
+            self._without_links.clear()
+        for path in reversed(unknown):
+            place = self._folders[path] = self._enter(place, path.rpartition(b"/")[2], follow=True)
         return place
 
-    def _walk(self, path: bytes, follow: bool) -> _Place:
-        place = _Place(b"", None)
-        for name in path.split(b"/"):
-            place = self._enter(place, name, follow)
+    def _walk(self, real: bytes) -> _Place:
+        place = _ROOT
+        for name in real.split(b"/"):
+            place = self._enter(place, name, follow=False)
         return place
 
     def _enter(self, folder: _Place, name: bytes, follow: bool) -> _Place:
         if name in (b"", b"."):
             return folder
         if name == b"..":
-            return self._walk(folder.real.rpartition(b"/")[0], follow=False)
+            return self._walk(folder.real.rpartition(b"/")[0])
         real = folder.real + b"/" + name
         mount = self._points.get(real, folder.mount)
         if mount is None and follow and os.path.islink(real):
-            return self._walk(os.path.realpath(real), follow=False)
+            return self._walk(os.path.realpath(real))
         return _Place(real, mount)
 
 

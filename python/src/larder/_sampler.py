@@ -101,8 +101,7 @@ class PrefetchSampler(Generic[T]):
                         count = max(1, stream.add(item, self._is_batch(item)))
                         drawn.append((item, count))
                         samples += count
-                except Exception as error:
-                    # Raised in its turn, after what came before it.
+                except Exception as error:  # noqa: BLE001 (raised after what came before it)
                     end = error
                 stream.flush()
             if not drawn:
@@ -143,7 +142,7 @@ class _Stream:
                 paths = self._paths_of(index)
                 if paths is not None:
                     self._wishes.extend(_ranges.wishes(paths))
-            except Exception as error:
+            except Exception as error:  # noqa: BLE001
                 self._warn(error)
         return len(indices)
 
@@ -151,7 +150,7 @@ class _Stream:
         wishes, self._wishes = self._wishes, []
         try:
             _control.announce(_mounts.current().group(wishes, thorough=False), self._id)
-        except Exception as error:
+        except Exception as error:  # noqa: BLE001
             self._warn(error)
 
     def _warn(self, error: Exception) -> None:
