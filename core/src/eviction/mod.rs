@@ -9,20 +9,31 @@
 //! 2. a mounted snapshot that nobody has read for [`IDLE`];
 //! 3. a mounted snapshot that holds more than the one that asks, until the two are level;
 //! 4. the asker's own units that its epochs have left behind.
+//!
+//! What a keeper keeps is outside that order. A keeper takes room from the first kind, then from any
+//! mount, and last from kept units that also hold bytes which no keeper wants.
 
+mod keepers;
 #[cfg(test)]
 mod tests;
+mod trim;
+mod victims;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::time::{Duration, Instant};
 
+use self::keepers::{Keep, Keeper};
+pub use self::trim::{Cause, Rules};
+
 pub const IDLE: Duration = Duration::from_secs(30 * 60);
+/// How far a unit's recorded last use may lag behind the true one.
+const RECORD_INTERVAL: Duration = Duration::from_secs(10 * 60);
 
 /// What is evicted as one: a pack, or all that is held of a large object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct UnitId(pub u64);
 
-/// A mounted snapshot.
+/// A mounted snapshot, or a keeper.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Holder(pub u64);
 
@@ -32,6 +43,8 @@ pub enum Need {
     Read,
     /// A reader may want them. They displace nothing that is mounted.
     Guess,
+    /// A keeper wants them. They displace whatever is not kept.
+    Kept,
 }
 
 #[derive(Default)]
@@ -41,7 +54,11 @@ struct Unit {
     maker: Option<Holder>,
     /// The last one used it last, and pays for it.
     holders: Vec<Holder>,
+    keeps: Vec<Keep>,
+    /// Its place in the order of use.
     last_use: u64,
+    used_at: Option<Instant>,
+    recorded_at: Option<Instant>,
     /// Its payer's `refused` at the last use.
     refused_at_use: u64,
 }
@@ -70,7 +87,12 @@ pub struct Ledger {
     uses: u64,
     units: HashMap<UnitId, Unit>,
     accounts: BTreeMap<Holder, Account>,
+    keepers: BTreeMap<Holder, Keeper>,
     unheld: Shelf,
+    partly_kept: Shelf,
+    wholly_kept: Shelf,
+    /// It is on its way down from the high watermark to the low one.
+    is_trimming: bool,
 }
 
 impl Ledger {
@@ -81,7 +103,11 @@ impl Ledger {
             uses: 0,
             units: HashMap::new(),
             accounts: BTreeMap::new(),
+            keepers: BTreeMap::new(),
             unheld: Shelf::default(),
+            partly_kept: Shelf::default(),
+            wholly_kept: Shelf::default(),
+            is_trimming: false,
         }
     }
 
@@ -113,6 +139,13 @@ impl Ledger {
             victims.push(oldest);
         }
         victims
+    }
+
+    /// Says when a restored unit was last used. Without that, it does not expire.
+    pub fn backdate(&mut self, id: UnitId, used_at: Instant) {
+        if let Some(unit) = self.units.get_mut(&id) {
+            unit.used_at = Some(used_at);
+        }
     }
 
     /// Nothing is evicted until the new holder has [claimed](Self::claim) what is already here.
@@ -159,32 +192,49 @@ impl Ledger {
     }
 
     pub fn leave(&mut self, holder: Holder) {
-        let held = self
-            .units
-            .iter()
-            .filter(|(_, unit)| unit.holders.contains(&holder));
-        for id in held.map(|(&id, _)| id).collect::<Vec<_>>() {
+        for id in self.held_by(holder) {
             self.update(id, |unit| unit.holders.retain(|&other| other != holder));
         }
         self.accounts.remove(&holder);
+        self.begin_census(holder);
+        self.finish_census(holder, usize::MAX);
+        self.keepers.remove(&holder);
     }
 
     pub fn touch(&mut self, holder: Holder, id: UnitId, now: Instant) {
-        let Some(account) = self.accounts.get_mut(&holder) else {
+        let mut hold = None;
+        if let Some(account) = self.accounts.get_mut(&holder) {
+            account.last_active = now;
+            hold = (!account.disowned.contains(&id)).then_some(account.refused);
+        } else if !self.keepers.contains_key(&holder) {
             return;
-        };
-        account.last_active = now;
+        }
         self.uses += 1;
-        let (last_use, refused) = (self.uses, account.refused);
-        let is_disowned = account.disowned.contains(&id);
+        let last_use = self.uses;
         self.update(id, |unit| {
-            unit.last_use = last_use;
+            (unit.last_use, unit.used_at) = (last_use, Some(now));
             unit.holders.retain(|&other| other != holder);
-            if !is_disowned {
+            if let Some(refused) = hold {
                 unit.holders.push(holder);
                 unit.refused_at_use = refused;
             }
         });
+    }
+
+    /// For a mount that ends. Reads from the page cache are not seen, so all that it holds may have
+    /// been in use until now.
+    pub fn touch_all(&mut self, holder: Holder, now: Instant) {
+        for id in self.held_by(holder) {
+            self.touch(holder, id, now);
+        }
+    }
+
+    /// Whether to write down that the unit is in use, for the next process. True only now and then.
+    pub fn should_record_use(&mut self, id: UnitId, now: Instant) -> bool {
+        let is_due = |at| now.duration_since(at) >= RECORD_INTERVAL;
+        let unit = self.units.get_mut(&id);
+        let due = unit.filter(|unit| unit.recorded_at.is_none_or(is_due));
+        due.map(|unit| unit.recorded_at = Some(now)).is_some()
     }
 
     /// A pinned unit is never a victim.
@@ -210,28 +260,35 @@ impl Ledger {
         need: Need,
         now: Instant,
     ) -> Option<Vec<UnitId>> {
+        let keeper = (need == Need::Kept).then_some(holder);
+        let has_joined = match keeper {
+            Some(_) => self.keepers.contains_key(&holder),
+            None => self.accounts.contains_key(&holder),
+        };
         let short = self.used.saturating_add(bytes).saturating_sub(self.budget);
         let victims = match short {
+            _ if !has_joined || keeper.is_none() && self.is_closed_to_readers(id) => None,
             0 => Some(Vec::new()),
             _ => self.victims(holder, id, short, need, now),
         };
-        let account = self.accounts.get_mut(&holder)?;
-        account.last_active = now;
         let Some(victims) = victims else {
+            let account = self.accounts.get_mut(&holder)?;
+            account.last_active = now;
             account.refused += if need == Need::Read { bytes } else { 0 };
             return None;
         };
-        victims.iter().for_each(|&victim| self.remove(victim));
+        victims.iter().for_each(|&victim| self.evict(victim));
         self.units.entry(id).or_insert_with(|| Unit {
             maker: Some(holder),
             ..Unit::default()
         });
-        self.update(id, |unit| unit.bytes += bytes);
+        self.grow(id, bytes, keeper);
         self.touch(holder, id, now);
         Some(victims)
     }
 
     pub fn remove(&mut self, id: UnitId) {
+        self.take_from_keepers(id);
         if let Some(unit) = self.units.remove(&id) {
             self.used -= unit.bytes;
             let shelf = self.shelf_of(&unit);
@@ -242,51 +299,19 @@ impl Ledger {
 
     fn may_evict(&self) -> bool {
         self.accounts.values().all(|account| account.has_claimed)
+            && self.keepers.values().all(|keeper| keeper.has_counted)
     }
 
-    fn victims(
-        &self,
-        holder: Holder,
-        growing: UnitId,
-        short: u64,
-        need: Need,
-        now: Instant,
-    ) -> Option<Vec<UnitId>> {
-        let own = self.accounts.get(&holder).filter(|_| self.may_evict())?;
-        let (mut victims, mut freed) = (Vec::new(), 0);
-        // `may_go` sees a unit and what its shelf would hold without it.
-        let mut take = |shelf: &Shelf, may_go: &dyn Fn(&Unit, u64) -> bool| {
-            let mut left = shelf.bytes;
-            for &(_, id) in &shelf.by_last_use {
-                let Some(unit) = self.units.get(&id).filter(|u| u.pins == 0 && id != growing)
-                else {
-                    continue;
-                };
-                left -= unit.bytes;
-                if freed >= short || !may_go(unit, left) {
-                    break;
-                }
-                freed += unit.bytes;
-                victims.push(id);
-            }
-        };
-        take(&self.unheld, &|_, _| true);
-        if need == Need::Read {
-            let is_idle = |account: &Account| now.duration_since(account.last_active) >= IDLE;
-            let others = self.accounts.iter().filter(|&(&other, _)| other != holder);
-            let mut others: Vec<_> = others.map(|(_, account)| account).collect();
-            others.sort_by_key(|other| std::cmp::Reverse((is_idle(other), other.shelf.bytes)));
-            for other in others {
-                take(&other.shelf, &|_, left| {
-                    is_idle(other) || left >= own.shelf.bytes + short
-                });
-            }
-            // Two uses of a unit that every epoch reads are less than two epochs apart.
-            take(&own.shelf, &|unit, _| {
-                own.refused.saturating_sub(unit.refused_at_use) / 2 > own.snapshot_bytes
-            });
+    /// Least recently used first.
+    fn held_by(&self, holder: Holder) -> Vec<UnitId> {
+        if !self.accounts.contains_key(&holder) {
+            return Vec::new();
         }
-        (freed >= short).then_some(victims)
+        let units = self.units.iter();
+        let held = units.filter(|(_, unit)| unit.holders.contains(&holder));
+        let mut held: Vec<_> = held.map(|(&id, unit)| (unit.last_use, id)).collect();
+        held.sort_unstable();
+        held.into_iter().map(|(_, id)| id).collect()
     }
 
     /// Takes a unit off its shelf, changes it, and puts it where it then belongs.
@@ -307,6 +332,12 @@ impl Ledger {
     }
 
     fn shelf_of(&mut self, unit: &Unit) -> &mut Shelf {
+        if unit.is_wholly_kept() {
+            return &mut self.wholly_kept;
+        }
+        if !unit.keeps.is_empty() {
+            return &mut self.partly_kept;
+        }
         let payer = unit.holders.last().and_then(|h| self.accounts.get_mut(h));
         payer.map_or(&mut self.unheld, |account| &mut account.shelf)
     }

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use larder_core::ObjectId;
 use larder_core::chunk::{self, CHUNK};
-use larder_core::eviction::{Holder, Ledger, UnitId};
+use larder_core::eviction::{Cause, Holder, Ledger, UnitId};
 
 use super::whole::Verdict;
 
@@ -67,6 +67,8 @@ pub struct Contents {
     pub next_unit: UnitId,
     /// After a failed write, the tier takes no more until then.
     pub paused_until: Option<Instant>,
+    /// Bytes, since they were last asked for.
+    pub evictions: BTreeMap<Cause, u64>,
 }
 
 impl Contents {
@@ -78,6 +80,7 @@ impl Contents {
             open_packs: HashMap::new(),
             next_unit: UnitId(0),
             paused_until: None,
+            evictions: BTreeMap::new(),
         }
     }
 
@@ -121,7 +124,10 @@ impl Contents {
             None => false,
             Some(Unit::Pack { members }) => {
                 members.push(object);
-                self.slots.insert(object, slot);
+                // Whoever kept an earlier copy must look for this one.
+                if let Some(earlier) = self.slots.insert(object, slot) {
+                    self.ledger.damage(earlier.unit);
+                }
                 false
             }
             Some(Unit::Large(large)) => {
@@ -138,6 +144,7 @@ impl Contents {
         if self.slots.get(&object) != Some(&slot) {
             return;
         }
+        self.ledger.damage(slot.unit);
         match self.large(object) {
             Some((_, large)) => large.readable.set(number, false),
             None => drop(self.slots.remove(&object)),
@@ -168,6 +175,10 @@ pub struct ChunkSet {
 }
 
 impl ChunkSet {
+    pub fn count(&self) -> u64 {
+        self.len
+    }
+
     pub fn contains(&self, number: u64) -> bool {
         let word = self.words.get((number / 64) as usize);
         word.is_some_and(|word| word >> (number % 64) & 1 == 1)

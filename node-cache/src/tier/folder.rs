@@ -51,6 +51,15 @@ impl Folder {
         Ok(units)
     }
 
+    /// Whether a file of the unit is gone for certain.
+    pub fn lacks(&self, unit: UnitId) -> bool {
+        [Part::Data, Part::Toc].into_iter().any(|part| {
+            let found =
+                rustix::fs::statat(&self.0, file_name(unit, part), AtFlags::SYMLINK_NOFOLLOW);
+            matches!(found, Err(Errno::NOENT))
+        })
+    }
+
     pub fn open(&self, unit: UnitId, part: Part) -> io::Result<File> {
         self.open_name(&file_name(unit, part), OFlags::RDONLY)
     }

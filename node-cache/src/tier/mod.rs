@@ -6,11 +6,13 @@
 mod contents;
 mod folder;
 mod homes;
+mod keep;
 mod restore;
 mod store;
 #[cfg(test)]
 mod tests;
 mod toc;
+mod trim;
 mod whole;
 
 use std::collections::HashMap;
@@ -19,13 +21,13 @@ use std::io;
 use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use bytes::Bytes;
 use larder_core::ObjectId;
 use larder_core::chunk::{self, CHUNK};
 use larder_core::eviction::{Holder, UnitId};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use self::contents::{Contents, Slot, Unit};
 use self::folder::{Folder, Part, read_exactly};
@@ -86,6 +88,10 @@ impl Tier {
         self.budget
     }
 
+    pub fn used(&self) -> u64 {
+        self.contents.lock().ledger.used()
+    }
+
     /// The room that hydration may fill.
     pub fn spare(&self) -> u64 {
         let contents = self.contents.lock();
@@ -127,8 +133,10 @@ impl Tier {
     }
 
     pub fn leave(&self, holder: Holder) {
+        self.release_kept(holder);
         let mut contents = self.contents.lock();
         contents.open_packs.remove(&holder);
+        contents.ledger.touch_all(holder, Instant::now());
         contents.ledger.leave(holder);
     }
 
@@ -142,15 +150,29 @@ impl Tier {
     ) -> Option<Bytes> {
         let span = chunk::widen(&wanted, size);
         let slot = {
-            let mut contents = self.contents.lock();
+            let contents = self.contents.lock();
             let slot = *contents.slots.get(&object)?;
-            contents.ledger.touch(holder, slot.unit, Instant::now());
-            (contents.run(object, &span) == (true, span.end)).then_some(slot)?
+            let is_here = contents.run(object, &span) == (true, span.end);
+            self.touch(contents, holder, slot.unit);
+            is_here.then_some(slot)?
         };
         let files = self.open_unit(slot.unit)?;
         let bytes = Bytes::from(self.read_checked(&files, object, slot, &span)?);
         self.metrics.served(wanted.end - wanted.start);
         Some(bytes.slice((wanted.start - span.start) as usize..(wanted.end - span.start) as usize))
+    }
+
+    /// Notes a use, and unlocks. The mtime of the unit's table tells the next process of it. The data
+    /// file's would not do: passthrough takes a new ctime for a write.
+    fn touch(&self, mut contents: MutexGuard<'_, Contents>, holder: Holder, unit: UnitId) {
+        let now = Instant::now();
+        contents.ledger.touch(holder, unit, now);
+        let should_record = contents.ledger.should_record_use(unit, now);
+        drop(contents);
+        if should_record && let Ok(toc) = self.folder.open(unit, Part::Toc) {
+            // The time only ranks the unit.
+            let _ = toc.set_modified(SystemTime::now());
+        }
     }
 
     fn open_unit(&self, unit: UnitId) -> Option<UnitFiles> {

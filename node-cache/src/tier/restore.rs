@@ -2,6 +2,7 @@
 
 use std::io::{self, BufReader};
 use std::os::unix::fs::MetadataExt;
+use std::time::{Instant, SystemTime};
 
 use larder_core::chunk::{CHUNK, SMALL};
 use larder_core::eviction::UnitId;
@@ -11,29 +12,41 @@ use super::folder::{Folder, Part};
 use super::store::{UNIT_OVERHEAD, chunk_cost};
 use super::toc::{self, HEADER, Record};
 
-/// Deletes units that cannot be read, and the oldest of the rest if the budget has shrunk.
+/// Deletes units that cannot be read, and the longest idle of the rest if the budget has shrunk.
 pub fn restore(folder: &Folder, budget: u64) -> io::Result<Contents> {
-    let mut contents = Contents::new(budget);
+    let (mut contents, mut found, mut doomed) = (Contents::new(budget), Vec::new(), Vec::new());
+    // In the order of their making, so that of two copies of an object the later one counts.
     for unit in folder.units()? {
         contents.next_unit = UnitId(unit.0 + 1);
-        let doomed = match load(folder, unit, &mut contents) {
-            Ok(cost) if contents.units.contains_key(&unit) => contents.ledger.restore(unit, cost),
-            Ok(_) => vec![unit],
+        match load(folder, unit, &mut contents) {
+            Ok((cost, used)) if contents.units.contains_key(&unit) => {
+                found.push((used, unit, cost))
+            }
+            Ok(_) => doomed.push(unit),
             Err(error) => {
                 tracing::warn!(unit = unit.0, %error, "dropping a cache file that cannot be read");
-                vec![unit]
+                doomed.push(unit);
             }
-        };
-        for unit in doomed {
-            contents.forget_unit(unit);
-            folder.delete(unit)?;
         }
+    }
+    found.sort_unstable();
+    let (now, wall_clock) = (Instant::now(), SystemTime::now());
+    for (used, unit, cost) in found {
+        doomed.extend(contents.ledger.restore(unit, cost));
+        let idle = wall_clock.duration_since(used).unwrap_or_default();
+        contents
+            .ledger
+            .backdate(unit, now.checked_sub(idle).unwrap_or(now));
+    }
+    for unit in doomed {
+        contents.forget_unit(unit);
+        folder.delete(unit)?;
     }
     Ok(contents)
 }
 
-/// Returns the room that the unit takes.
-fn load(folder: &Folder, unit: UnitId, contents: &mut Contents) -> io::Result<u64> {
+/// Returns the room that the unit takes, and its last use.
+fn load(folder: &Folder, unit: UnitId, contents: &mut Contents) -> io::Result<(u64, SystemTime)> {
     let table = folder.open(unit, Part::Toc)?;
     let (data, toc) = (
         folder.open(unit, Part::Data)?.metadata()?,
@@ -66,7 +79,8 @@ fn load(folder: &Folder, unit: UnitId, contents: &mut Contents) -> io::Result<u6
         }
     })?;
     // A crash can leave bytes that no record owns up to.
-    Ok(cost.max((data.blocks() + toc.blocks()) * 512))
+    let cost = cost.max((data.blocks() + toc.blocks()) * 512);
+    Ok((cost, toc.modified()?))
 }
 
 fn slot_of(unit: UnitId, record: &Record, at: u64) -> Option<Slot> {

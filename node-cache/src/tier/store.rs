@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use larder_core::ObjectId;
 use larder_core::chunk::{self, CHUNK, SMALL};
-use larder_core::eviction::{Holder, Need};
+use larder_core::eviction::{Cause, Holder, Need, UnitId};
 use rustix::fs::FallocateFlags;
 
 use super::contents::{Contents, Large, OpenPack, Slot, Unit};
@@ -91,15 +91,17 @@ impl Tier {
         if contents.is_paused(now) {
             return Ok(None);
         }
-        let place = self.place(&mut contents, holder, chunks);
-        let unit = place.slot.unit;
         let before = contents.ledger.used();
-        let Some(victims) = contents.ledger.admit(holder, unit, place.cost, need, now) else {
+        let (place, victims) = self.admit(&mut contents, holder, chunks, need, now);
+        let added = place.as_ref().map_or(0, |place| place.cost);
+        let evicted = before + added - contents.ledger.used();
+        self.count_eviction(&mut contents, Cause::Room, evicted);
+        let Some(place) = place else {
+            drop(contents);
+            self.delete(&victims);
             return Ok(None);
         };
-        self.metrics
-            .evicted
-            .inc_by(before + place.cost - contents.ledger.used());
+        let unit = place.slot.unit;
         occupy(&mut contents, holder, chunks, &place, self.room_for(chunks));
         let pin = Pin::new(self, &mut contents, unit);
         drop(contents);
@@ -115,6 +117,32 @@ impl Tier {
             created.inspect_err(|_| self.delete(&[unit]))?;
         }
         Ok(Some((place.slot, pin)))
+    }
+
+    /// The place that the ledger has granted, if any, and the units to delete either way.
+    fn admit(
+        &self,
+        contents: &mut Contents,
+        holder: Holder,
+        chunks: &Chunks<'_>,
+        need: Need,
+        now: Instant,
+    ) -> (Option<Placement>, Vec<UnitId>) {
+        let mut doomed = Vec::new();
+        loop {
+            let place = self.place(contents, holder, chunks);
+            let unit = place.slot.unit;
+            if let Some(victims) = contents.ledger.admit(holder, unit, place.cost, need, now) {
+                doomed.extend(victims);
+                return (Some(place), doomed);
+            }
+            // The next place is in a new unit, so this happens once at most.
+            if need != Need::Kept || !contents.ledger.start_over(holder, unit) {
+                return (None, doomed);
+            }
+            contents.forget_unit(unit);
+            doomed.push(unit);
+        }
     }
 
     fn place(&self, contents: &mut Contents, holder: Holder, chunks: &Chunks<'_>) -> Placement {

@@ -6,7 +6,6 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
-use std::time::Instant;
 
 use larder_core::ObjectId;
 use larder_core::eviction::Holder;
@@ -87,13 +86,14 @@ impl Tier {
         let slot = *contents.slots.get(&object)?;
         let (unit, large) = contents.large(object)?;
         let verdict = (large.is_whole() && large.size == size).then(|| large.verdict.clone())?;
-        contents.ledger.touch(holder, unit, Instant::now());
+        let pin = Pin::new(self, &mut contents, unit);
+        self.touch(contents, holder, unit);
         Some(Check {
             object,
             size,
             slot,
             verdict,
-            pin: Pin::new(self, &mut contents, unit),
+            pin,
         })
     }
 }

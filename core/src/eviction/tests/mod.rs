@@ -1,4 +1,5 @@
-use proptest::prelude::*;
+mod keepers;
+mod model;
 
 use super::*;
 
@@ -150,40 +151,4 @@ fn a_pack_that_is_much_dead_makes_room_even_while_it_is_read() {
         Some(vec![UnitId(1)])
     );
     assert_eq!(ledger.admit(A, UnitId(3), 100, Need::Read, now), None);
-}
-
-proptest! {
-    #[test]
-    fn the_budget_holds_and_a_pin_is_never_evicted(
-        steps in prop::collection::vec((0..7u8, 0..3u64, 0..12u64, 1..40u64), 0..300),
-    ) {
-        let (mut ledger, mut now) = (Ledger::new(100), Instant::now());
-        let (mut sizes, mut pinned) = (BTreeMap::new(), BTreeSet::new());
-        for (action, holder, unit, bytes) in steps {
-            let (holder, unit) = (Holder(holder), UnitId(unit));
-            now += IDLE / 5;
-            match action {
-                0 => {
-                    ledger.join(holder, bytes, now);
-                    ledger.claim(holder, unit, bytes as usize, 30);
-                    ledger.finish_claims(holder);
-                }
-                1 => ledger.leave(holder),
-                2 => ledger.touch(holder, unit, now),
-                3 if pinned.remove(&unit) => ledger.unpin(unit),
-                3 if sizes.contains_key(&unit) && pinned.insert(unit) => ledger.pin(unit),
-                _ => {
-                    if let Some(victims) = ledger.admit(holder, unit, bytes, Need::Read, now) {
-                        for victim in victims {
-                            prop_assert!(!pinned.contains(&victim) && victim != unit);
-                            prop_assert!(sizes.remove(&victim).is_some());
-                        }
-                        *sizes.entry(unit).or_insert(0) += bytes;
-                    }
-                }
-            }
-            prop_assert_eq!(ledger.used(), sizes.values().sum::<u64>());
-            prop_assert!(ledger.used() <= 100);
-        }
-    }
 }

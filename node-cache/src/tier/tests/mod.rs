@@ -1,3 +1,5 @@
+mod keepers;
+
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
@@ -25,6 +27,16 @@ fn id(seed: u64) -> ObjectId {
 }
 
 fn store(tier: &Arc<Tier>, seed: u64, size: u64, span: Range<u64>) -> Stored {
+    store_as(tier, (HOLDER, Need::Read), seed, size, span)
+}
+
+fn store_as(
+    tier: &Arc<Tier>,
+    (holder, need): (Holder, Need),
+    seed: u64,
+    size: u64,
+    span: Range<u64>,
+) -> Stored {
     let all = content::at(seed, span.start, (span.end - span.start) as usize);
     let bytes: Vec<_> = all
         .chunks(CHUNK as usize)
@@ -41,7 +53,7 @@ fn store(tier: &Arc<Tier>, seed: u64, size: u64, span: Range<u64>) -> Stored {
         bytes: &bytes,
         sums: &sums,
     };
-    tier.store(HOLDER, &chunks, Need::Read)
+    tier.store(holder, &chunks, need)
 }
 
 /// Whether the tier has the range. Wrong bytes fail the test.
