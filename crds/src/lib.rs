@@ -26,6 +26,12 @@ pub const RUN_LABEL: &str = "larder.dev/run";
 /// In a pod's `schedulingGates`: the pod is not scheduled until its Datasets are warm.
 pub const WARM_GATE: &str = "larder.dev/warm";
 
+/// On a gated pod: how long it waits while nothing advances, such as `30m`.
+pub const PATIENCE_ANNOTATION: &str = "larder.dev/warm-patience";
+
+/// On a DatasetCache: with the value `gate`, it was made for a gated pod, and is deleted when spent.
+pub const MADE_BY_LABEL: &str = "larder.dev/made-by";
+
 /// The Region that the chart describes, and that a DatasetCache is in unless it names another.
 pub const DEFAULT_REGION: &str = "default";
 
