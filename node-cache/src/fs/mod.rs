@@ -14,7 +14,7 @@ use self::names::{Names, entry_id};
 use self::opens::Opens;
 use crate::fuse::abi::{OpenOut, ReadIn, init, opcode, open};
 use crate::fuse::{Connection, Handler, Reply, Request};
-use crate::read::Snapshot;
+use crate::read::{Object, Snapshot};
 
 pub struct FileSystem {
     snapshot: Arc<Snapshot>,
@@ -47,8 +47,7 @@ impl FileSystem {
     }
 
     fn read(&self, request: &Request<'_>, reply: Reply) {
-        let entry = entry_id(request.header.node).and_then(|id| self.snapshot.index().entry(id));
-        let object = entry.and_then(|entry| self.snapshot.object(entry));
+        let object = object_of(&self.snapshot, request.header.node);
         let (Some(object), Ok(read)) = (object, request.argument::<ReadIn>()) else {
             return reply.fail(Errno::INVAL);
         };
@@ -62,6 +61,11 @@ impl FileSystem {
             None => reply.fail(Errno::IO),
         });
     }
+}
+
+/// `None` for a folder.
+fn object_of(snapshot: &Snapshot, node: u64) -> Option<Object> {
+    snapshot.object(snapshot.index().entry(entry_id(node)?)?)
 }
 
 impl Drop for FileSystem {

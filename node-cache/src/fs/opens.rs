@@ -14,7 +14,7 @@ use larder_core::open_mode::DirectReads;
 use parking_lot::Mutex;
 use rustix::io::Errno;
 
-use super::names::entry_id;
+use super::object_of;
 use crate::fuse::abi::{OpenOut, ReadIn, open};
 use crate::fuse::{BackingId, Connection, Reply};
 use crate::read::{Object, Snapshot};
@@ -60,9 +60,8 @@ impl Opens {
 
     pub fn open(self: &Arc<Self>, node: u64, reply: Reply) {
         let is_decided = self.is_refused.load(Relaxed) || self.files.lock().contains_key(&node);
-        let entry = entry_id(node).filter(|_| !is_decided);
-        let entry = entry.and_then(|id| self.snapshot.index().entry(id));
-        let Some(object) = entry.and_then(|entry| self.snapshot.object(entry)) else {
+        let object = (!is_decided).then(|| object_of(&self.snapshot, node));
+        let Some(object) = object.flatten() else {
             return self.finish(node, Wish::Cached, reply);
         };
         match self.snapshot.whole(&object) {

@@ -26,6 +26,7 @@ pub mod opcode {
 
 pub mod init {
     pub const ASYNC_READ: u64 = 1 << 0;
+    pub const HAS_IOCTL_DIR: u64 = 1 << 11;
     pub const DO_READDIRPLUS: u64 = 1 << 13;
     pub const ASYNC_DIO: u64 = 1 << 15;
     pub const NO_OPEN_SUPPORT: u64 = 1 << 17;
@@ -80,5 +81,7 @@ messages! {
         blocks: u64, blocks_free: u64, blocks_available: u64, files: u64, files_free: u64,
         block_size: u32, name_len: u32, fragment_size: u32, unused: [u32; 7],
     }
+    IoctlIn { handle: u64, flags: u32, command: u32, address: u64, in_size: u32, out_size: u32 }
+    IoctlOut { result: i32, flags: u32, unused: [u32; 2] }
     BackingMap { fd: i32, flags: u32, unused: u64 }
 }

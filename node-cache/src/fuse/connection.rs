@@ -17,6 +17,7 @@ pub(super) const REQUEST_BUFFER: usize = 64 << 10;
 /// Reads that the kernel may have waiting at once. Its default of 12 would starve a cold job.
 const MAX_BACKGROUND: u16 = 1024;
 const WANTED: u64 = init::ASYNC_READ
+    | init::HAS_IOCTL_DIR
     | init::DO_READDIRPLUS
     | init::ASYNC_DIO
     | init::NO_OPEN_SUPPORT

@@ -10,12 +10,11 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
+use larder_proto::control::FILE_SYSTEM_TYPE as TYPE;
 use rustix::io::Errno;
 use rustix::mount::{MountFlags, UnmountFlags};
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 use rustix::process::{getgid, getuid};
-
-const TYPE: &str = "fuse.larder";
 
 /// Returns the connection's descriptor. `label` is what `df` shows.
 pub fn mount(label: &str, at: &Path) -> io::Result<OwnedFd> {

@@ -43,4 +43,6 @@ fn messages_have_the_kernels_sizes() {
     assert_eq!(size_of::<abi::EntryOut>(), 128);
     assert_eq!(size_of::<abi::AttrOut>(), 104);
     assert_eq!(size_of::<abi::StatfsOut>(), 80);
+    assert_eq!(size_of::<abi::IoctlIn>(), 32);
+    assert_eq!(size_of::<abi::IoctlOut>(), 16);
 }

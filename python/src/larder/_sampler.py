@@ -6,6 +6,7 @@ import operator
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from copy import copy
 from typing import Any, Generic, Protocol, TypeVar
 
 from . import _control, _mounts, _ranges
@@ -97,7 +98,7 @@ class PrefetchSampler(Generic[T]):
                         item = next(source)
                         # A batch sampler may fill the same list again.
                         if type(item) is list:
-                            item = item.copy()  # type: ignore[assignment]
+                            item = copy(item)
                         count = max(1, stream.add(item, self._is_batch(item)))
                         drawn.append((item, count))
                         samples += count
