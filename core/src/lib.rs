@@ -1,5 +1,8 @@
 //! Ids, the snapshot index and pure policies. Nothing here does I/O, and time is an argument.
 
+pub mod admission;
+pub mod announce;
+pub mod blocks;
 pub mod chunk;
 pub mod eviction;
 mod filter;
@@ -7,9 +10,12 @@ pub mod hydration;
 mod id;
 pub mod index;
 pub mod open_mode;
+pub mod pace;
 pub mod readahead;
+mod selection;
 mod size;
 
 pub use filter::{FilterError, PathFilter};
 pub use id::{ObjectId, ParseSnapshotIdError, Scope, SnapshotId};
+pub use selection::{PathError, Selection};
 pub use size::{ByteSize, ParseSizeError};

@@ -3,8 +3,10 @@
 
 use std::fmt;
 
+pub mod control;
 pub mod layout;
 pub mod mount_point;
+mod ranges;
 pub mod socket;
 
 pub use larder::daemon::v1 as daemon;
@@ -22,6 +24,8 @@ mod larder {
     pub mod operator {
         /// What a daemon asks of the operator.
         pub mod v1 {
+            pub use crate::ranges::{from_ranges, to_ranges};
+
             tonic::include_proto!("larder.operator.v1");
         }
     }

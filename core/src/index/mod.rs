@@ -7,12 +7,14 @@ mod builder;
 mod format;
 mod keys;
 mod layout;
+mod paths;
 mod reader;
 mod skipped;
 #[cfg(test)]
 mod tests;
 
 pub use builder::{IndexBuilder, Listed, MAX_ENTRIES, TooLarge};
+pub use paths::Located;
 pub use reader::{Entries, Index, IndexError};
 pub use skipped::{SkipReason, Skipped, SkippedKey};
 
