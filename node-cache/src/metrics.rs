@@ -1,12 +1,14 @@
 //! The daemon's Prometheus metrics. Their names are public: see docs/metrics.md.
 
+use std::ops::Range;
+
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
 
-use crate::read::Purpose;
+use crate::read::{Flight, Purpose};
 
 type Label = [(&'static str, &'static str); 1];
 
@@ -47,6 +49,15 @@ pub struct SourceMetrics {
     pub buffered: Gauge,
 }
 
+pub struct RegionalMetrics {
+    pub reads: Counter,
+    pub absent: Counter,
+    pub damaged: Counter,
+    pub errors: Counter,
+    pub read_bytes: Counter,
+    pub written_bytes: Counter,
+}
+
 pub struct OpenMetrics {
     pub passthrough: Counter,
     pub direct: Counter,
@@ -55,7 +66,9 @@ pub struct OpenMetrics {
 
 pub struct Metrics {
     from_source: Served,
-    by_purpose: [SourceMetrics; 3],
+    from_store: Served,
+    by_purpose: [SourceMetrics; Purpose::ALL.len()],
+    pub regional: RegionalMetrics,
     pub opens: OpenMetrics,
     pub read_wait: Histogram,
     pub read_errors: Counter,
@@ -123,6 +136,15 @@ impl Metrics {
                 errors: failures(reason),
                 buffered: buffered(reason),
             }),
+            from_store: served("regional"),
+            regional: RegionalMetrics {
+                reads: plain(r, "larder_regional_reads", "Ranges of blocks asked of the regional store", Counter::default()),
+                absent: plain(r, "larder_regional_misses", "Blocks that a read found missing there", Counter::default()),
+                read_bytes: plain(r, "larder_regional_read_bytes", "Bytes downloaded from it", Counter::default()),
+                written_bytes: written("regional"),
+                damaged: checksums("regional"),
+                errors: errors("regional"),
+            },
             opens: OpenMetrics { passthrough: opens("passthrough"), direct: opens("direct"), cached: opens("cached") },
             read_wait: plain(r, "larder_read_wait_seconds", "How long reads waited for the source", waits),
             read_errors: plain(r, "larder_read_errors", "Reads that failed", Counter::default()),
@@ -135,7 +157,12 @@ impl Metrics {
         &self.by_purpose[purpose as usize]
     }
 
-    pub fn served_from_source(&self, bytes: u64) {
-        self.from_source.add(bytes);
+    pub fn served_from(&self, flight: &Flight, range: &Range<u64>) {
+        let served = if flight.is_from_store() {
+            &self.from_store
+        } else {
+            &self.from_source
+        };
+        served.add(range.end - range.start);
     }
 }

@@ -19,7 +19,7 @@ use crate::Error;
 use crate::fs::FileSystem;
 use crate::fuse::{self, Connection};
 use crate::metrics::{Metrics, TierMetrics};
-use crate::read::{Cache, Problem, Snapshot};
+use crate::read::{Cache, Hydration, LocalTier, Problem, Regional, Snapshot, Work};
 use crate::tier::{DiskHome, MemoryHome, Tier};
 
 const SETTLE_LIMIT: Duration = Duration::from_secs(3);
@@ -68,10 +68,38 @@ impl Node {
     }
 
     pub async fn mount(&self, spec: MountSpec, at: &Path) -> Result<Mount, Error> {
-        tokio::task::block_in_place(|| self.mount_and_serve(spec, at)).map_err(|cause| {
+        self.mount_with(spec, Regional::default(), at).await
+    }
+
+    /// A mount that reads and fills a regional store, whenever `regional` has one.
+    pub async fn mount_with(
+        &self,
+        spec: MountSpec,
+        regional: Regional,
+        at: &Path,
+    ) -> Result<Mount, Error> {
+        tokio::task::block_in_place(|| self.mount_and_serve(spec, regional, at)).map_err(|cause| {
             let path = at.to_owned();
             Error::Mount { path, cause }
         })
+    }
+
+    /// Fetches this node's part of a DatasetCache, keeps it, and mends what it loses.
+    pub fn hydrate(&self, spec: MountSpec, regional: Regional, work: Work) -> Hydration {
+        Hydration::start(
+            Snapshot::open_to_keep(self.cache.clone(), spec, regional),
+            work,
+        )
+    }
+
+    /// For all hydrations together. `None` is no limit.
+    pub fn set_hydration_rate(&self, bytes_per_second: Option<u64>) {
+        self.cache.warming.set_rate(bytes_per_second);
+    }
+
+    pub(crate) fn tiers(&self) -> impl Iterator<Item = (LocalTier, &Arc<Tier>)> {
+        let kinds = [LocalTier::Disk, LocalTier::Memory].into_iter();
+        kinds.filter_map(|kind| Some((kind, self.cache.tier(kind)?)))
     }
 
     /// Waits a little for downloads to be stored, so that the next start finds them.
@@ -79,7 +107,7 @@ impl Node {
         let _ = tokio::time::timeout(SETTLE_LIMIT, self.cache.settled()).await;
     }
 
-    fn mount_and_serve(&self, spec: MountSpec, at: &Path) -> io::Result<Mount> {
+    fn mount_and_serve(&self, spec: MountSpec, regional: Regional, at: &Path) -> io::Result<Mount> {
         // Only root may register files, and offering `open` for nothing would slow everyone else.
         let passthrough =
             wants_passthrough(spec.index.summary()) && rustix::process::geteuid().is_root();
@@ -87,7 +115,7 @@ impl Node {
         let device = fuse::mount(&spec.name, at)?;
         let served = Connection::establish(device, stack_depth).and_then(|connection| {
             let may_pass_through = connection.features().passthrough();
-            let snapshot = Snapshot::open(self.cache.clone(), spec, may_pass_through);
+            let snapshot = Snapshot::open(self.cache.clone(), spec, regional, may_pass_through);
             Ok(Mount {
                 ended: fuse::serve(connection.clone(), FileSystem::new(snapshot, connection))?,
                 device: mount_point::device(at)?,
@@ -151,6 +179,11 @@ pub struct Mount {
 }
 
 impl Mount {
+    /// The device number that it and its bind mounts have.
+    pub fn device(&self) -> Option<u64> {
+        self.device
+    }
+
     /// Bind mounts and open files go on working for as long as the process lives.
     pub async fn unmount(self) -> Result<(), Error> {
         let Self { path, device, .. } = self;

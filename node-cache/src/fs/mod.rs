@@ -1,15 +1,19 @@
 //! A snapshot as a read-only file system: what each FUSE request is answered with.
 //!
 //! Node ids and folder offsets come from the index, so they mean the same to any process. Which
-//! files are open, and how, is the only state, and a snapshot of small files has none at all.
+//! files are open, and how, is the only state that reads need, and a snapshot of small files has
+//! none at all.
 
+mod control;
 mod names;
 mod opens;
+mod tickets;
 
 use std::sync::Arc;
 
 use rustix::io::Errno;
 
+use self::control::Control;
 use self::names::{Names, entry_id};
 use self::opens::Opens;
 use crate::fuse::abi::{OpenOut, ReadIn, init, opcode, open};
@@ -21,6 +25,7 @@ pub struct FileSystem {
     names: Names,
     /// `None` if no file is ever passed through.
     opens: Option<Arc<Opens>>,
+    control: Control,
     connection: Connection,
 }
 
@@ -30,6 +35,7 @@ impl FileSystem {
             names: Names::new(snapshot.index().clone()),
             opens: (connection.features().passthrough())
                 .then(|| Opens::new(snapshot.clone(), connection.clone())),
+            control: Control::new(snapshot.clone()),
             snapshot,
             connection,
         }
@@ -70,7 +76,7 @@ fn object_of(snapshot: &Snapshot, node: u64) -> Option<Object> {
 
 impl Drop for FileSystem {
     fn drop(&mut self) {
-        self.snapshot.stop_hydrating();
+        self.snapshot.close();
     }
 }
 
@@ -101,7 +107,7 @@ impl Handler for FileSystem {
                 reply.answer(Ok(()));
             }
             (opcode::RELEASE | opcode::RELEASEDIR | opcode::DESTROY, _) => reply.answer(Ok(())),
-            (opcode::IOCTL, _) => reply.fail(Errno::NOTTY),
+            (opcode::IOCTL, _) => self.control.ioctl(request, reply),
             // The kernel then stops asking, and handles locks, `flush`, `lseek` and the like itself.
             // It refuses writes before they get here, because the mount is read-only.
             _ => reply.fail(Errno::NOSYS),

@@ -1,4 +1,4 @@
-//! One request to the source: its bytes as they arrive, shared by all who wait for any of them.
+//! One request beyond the node: its bytes as they arrive, shared by all who wait for any of them.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -17,17 +17,30 @@ use crate::metrics::Metrics;
 pub enum Purpose {
     Demand,
     Readahead,
+    /// Behind a job that reads at random.
     Hydration,
+    /// Announced by its reader.
+    Prefetch,
+    /// Whole blocks, for a DatasetCache, `larder prefetch` or the regional store.
+    Warming,
 }
 
 impl Purpose {
-    pub const ALL: [Self; 3] = [Self::Demand, Self::Readahead, Self::Hydration];
+    pub const ALL: [Self; 5] = [
+        Self::Demand,
+        Self::Readahead,
+        Self::Hydration,
+        Self::Prefetch,
+        Self::Warming,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Demand => "demand",
             Self::Readahead => "readahead",
             Self::Hydration => "hydration",
+            Self::Prefetch => "prefetch",
+            Self::Warming => "warming",
         }
     }
 
@@ -37,28 +50,39 @@ impl Purpose {
             Self::Demand => 32 << 20,
             Self::Readahead => 192 << 20,
             Self::Hydration => 96 << 20,
+            Self::Prefetch | Self::Warming => 128 << 20,
         }
     }
 
-    /// What a flight counts as. The floor turns the budget into a limit on requests too.
-    pub fn charge(self, bytes: u64) -> u64 {
-        let max_requests = match self {
+    fn max_requests(self) -> u64 {
+        match self {
             Self::Demand => 512,
             Self::Readahead => 384,
             Self::Hydration => 128,
+            Self::Prefetch | Self::Warming => 256,
+        }
+    }
+
+    /// What a flight counts as. The floor limits the flights, mostly to as many as can have a request.
+    pub fn charge(self, bytes: u64) -> u64 {
+        let max_flights = match self {
+            // Most of these have landed, and wait for their reader.
+            Self::Prefetch => 4096,
+            _ => self.max_requests(),
         };
-        bytes.clamp(self.budget() / max_requests, self.budget())
+        bytes.clamp(self.budget() / max_flights, self.budget())
     }
 }
 
 pub struct Pool {
     purpose: Purpose,
     room: Arc<Semaphore>,
+    requests: Arc<Semaphore>,
     pub writers: Semaphore,
     held: Gauge,
 }
 
-/// The right to a buffer and a request.
+/// The right to a buffer.
 pub struct Lease {
     _permit: OwnedSemaphorePermit,
     bytes: i64,
@@ -73,6 +97,7 @@ impl Pool {
             // Writers of one file take turns in the kernel, and more of them only spin.
             writers: Semaphore::new((cores / 2).clamp(1, 8)),
             room: Arc::new(Semaphore::new(purpose.budget() as usize)),
+            requests: Arc::new(Semaphore::new(purpose.max_requests() as usize)),
             held: metrics.source(purpose).buffered.clone(),
         }
     }
@@ -80,6 +105,10 @@ impl Pool {
     /// The bytes that flights hold now.
     pub fn held(&self) -> u64 {
         self.held.get().unsigned_abs()
+    }
+
+    pub async fn request(&self) -> Option<OwnedSemaphorePermit> {
+        self.requests.clone().acquire_owned().await.ok()
     }
 
     pub fn try_lease(&self, bytes: u64) -> Option<Lease> {
@@ -123,6 +152,8 @@ struct Progress {
     chunks: Vec<Bytes>,
     failure: Option<Failure>,
     lease: Option<Lease>,
+    is_from_store: bool,
+    has_landed: bool,
 }
 
 pub struct Flight {
@@ -157,6 +188,31 @@ impl Flight {
     pub fn arrived(&self, chunks: &[Bytes]) {
         self.progress.lock().chunks.extend_from_slice(chunks);
         self.advanced.notify_waiters();
+    }
+
+    pub fn came_from_store(&self) {
+        self.progress.lock().is_from_store = true;
+    }
+
+    pub fn is_from_store(&self) -> bool {
+        self.progress.lock().is_from_store
+    }
+
+    pub fn land(&self) {
+        self.progress.lock().has_landed = true;
+        self.advanced.notify_waiters();
+    }
+
+    /// Waits until the tiers have had their chance at it. Not so for a block's member: that lands
+    /// with its whole block, and two blocks could wait for each other.
+    pub async fn stored(&self) {
+        loop {
+            let advanced = self.advanced.notified();
+            if self.purpose == Purpose::Warming || self.progress.lock().has_landed {
+                return;
+            }
+            advanced.await;
+        }
     }
 
     /// Fails the reads of chunks that have not arrived.

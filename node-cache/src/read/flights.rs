@@ -6,8 +6,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use larder_core::ObjectId;
+use parking_lot::Mutex;
 
-use super::flight::{Flight, Purpose};
+use super::Cache;
+use super::flight::{Failure, Flight, Purpose};
 
 /// Bytes that no tier took wait this long for their reader.
 const KEEP_UNSTORED: Duration = Duration::from_secs(60);
@@ -19,6 +21,8 @@ type Key = (ObjectId, u64);
 struct Listed {
     flight: Arc<Flight>,
     bytes_taken: u64,
+    /// It is spent once this many are taken.
+    bytes_expected: u64,
     is_passed: bool,
     landed: Option<Landed>,
 }
@@ -73,6 +77,7 @@ impl Flights {
             self.streams.entry(flight.object).or_insert(new).flights += 1;
         }
         let listed = Listed {
+            bytes_expected: flight.len(),
             flight,
             bytes_taken: 0,
             is_passed: false,
@@ -90,7 +95,7 @@ impl Flights {
         };
         listed.bytes_taken += range.end - range.start;
         listed.is_passed |= range.end == flight.span.end;
-        if listed.landed.is_some() && listed.bytes_taken >= flight.len() {
+        if listed.landed.is_some() && listed.bytes_taken >= listed.bytes_expected {
             self.remove(flight);
         }
     }
@@ -101,16 +106,44 @@ impl Flights {
             return;
         };
         listed.landed = Some(Landed { at: now, is_stored });
-        let is_wanted = listed.bytes_taken < flight.len();
+        let is_wanted = listed.bytes_taken < listed.bytes_expected;
         match flight.purpose {
             Purpose::Readahead if is_wanted => {}
+            Purpose::Prefetch if is_wanted && !is_stored => {}
             Purpose::Demand if is_wanted && !is_stored => self.keep_leftover(flight),
             _ => self.remove(flight),
         }
     }
 
     pub fn remove(&mut self, flight: &Flight) {
-        self.remove_at(key(flight));
+        let listed = self.listed.get(&key(flight));
+        if listed.is_some_and(|listed| std::ptr::eq(&*listed.flight, flight)) {
+            self.remove_at(key(flight));
+        }
+    }
+
+    /// Its reader has announced only that many of its bytes.
+    pub fn expect(&mut self, flight: &Flight, bytes: u64) {
+        if let Some(listed) = self.listed.get_mut(&key(flight)) {
+            listed.bytes_expected = bytes;
+        }
+    }
+
+    /// Nobody will come for an announced range.
+    pub fn give_up(&mut self, object: ObjectId, range: &Range<u64>) {
+        let flight = self.first_from(object, range.start).cloned();
+        let flight =
+            flight.filter(|it| it.purpose == Purpose::Prefetch && it.span.start < range.end);
+        if let Some(flight) = flight {
+            self.expect(&flight, 0);
+            if self
+                .listed
+                .get(&key(&flight))
+                .is_some_and(|it| it.landed.is_some())
+            {
+                self.remove(&flight);
+            }
+        }
     }
 
     pub fn drop_expired(&mut self, now: Instant) {
@@ -167,6 +200,41 @@ impl Flights {
             if stream.flights == 0 {
                 self.streams.remove(&key.0);
             }
+        }
+    }
+}
+
+/// Flights that one task feeds and stores together. They stay listed until this is dropped.
+pub struct Held {
+    cache: Arc<Cache>,
+    flights: Mutex<Vec<Arc<Flight>>>,
+}
+
+impl Held {
+    pub fn new(cache: &Arc<Cache>) -> Self {
+        Self {
+            cache: cache.clone(),
+            flights: Mutex::default(),
+        }
+    }
+
+    pub fn add(&self, flights: &mut Flights, flight: Arc<Flight>) {
+        flights.add(flight.clone(), Instant::now());
+        self.flights.lock().push(flight);
+    }
+
+    pub fn fail(&self, flight: &Flight, failure: Failure) {
+        self.cache.flights.lock().remove(flight);
+        flight.fail(failure);
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        for flight in std::mem::take(self.flights.get_mut()) {
+            // This fails only reads of chunks that never came.
+            self.fail(&flight, Failure::Abandoned);
+            flight.land();
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Shows each read to the readahead and hydration policies, and starts the readahead that they ask for.
+//! Shows each read to the policies that look ahead, and starts the readahead that they ask for.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -26,6 +26,11 @@ impl Snapshot {
             .is_some();
         let share = flights.readahead_share();
         drop(flights);
+        let announcements = &self.announcements;
+        announcements
+            .lock()
+            .schedule
+            .read(object.entry, range, Instant::now());
         let mut access = Access::Jump;
         if object.size() > SMALL {
             let (mut patterns, now) = (self.patterns.lock(), Instant::now());
@@ -49,7 +54,11 @@ impl Snapshot {
         let (cache, mut span) = (&self.cache, chunk::widen(part, object.size()));
         let mut flights = cache.flights.lock();
         while let Some(gap) = cache.first_gap(&flights, object.id, span.clone()) {
-            let try_lease = || cache.readahead.try_lease(gap.end - gap.start);
+            let try_lease = || {
+                cache
+                    .pool(Purpose::Readahead)
+                    .try_lease(gap.end - gap.start)
+            };
             let Some(lease) = try_lease().or_else(|| {
                 flights.make_room(Instant::now());
                 try_lease()

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use larder_core::chunk::{BLOCK, SMALL};
-use larder_core::hydration::{Hydration, headroom};
+use larder_core::hydration::Hydration;
 use larder_core::index::{Entry, EntryId, Index};
 
 use super::flight::Purpose;
@@ -34,8 +34,15 @@ impl Snapshot {
         }
     }
 
-    pub fn stop_hydrating(&self) {
+    pub(super) fn stop_hydrating(&self) {
         self.hydrator.lock().policy.stop(Instant::now());
+    }
+
+    /// Whether the tiers have room for `bytes` that nobody has asked for, beside those on their way.
+    pub(super) fn may_guess(&self, bytes: u64) -> bool {
+        let tiers = self.cache.tiers.iter();
+        let spare = tiers.map(|tier| tier.spare()).fold(0, u64::saturating_add);
+        spare >= self.cache.pool(Purpose::Hydration).held() + self.headroom + bytes
     }
 
     async fn hydrate(self: Arc<Self>) {
@@ -58,21 +65,11 @@ impl Snapshot {
     async fn hydrate_block(self: &Arc<Self>, object: &Object, mut block: Range<u64>) {
         const { assert!(SMALL <= BLOCK, "a small object is one block") };
         let cache = &self.cache;
-        let budgets = cache.tiers.iter().map(|tier| tier.budget());
-        let headroom = headroom(
-            self.index().summary().bytes,
-            budgets.fold(0, u64::saturating_add),
-        );
         let first_gap = |span| cache.first_gap(&cache.flights.lock(), object.id, span);
         while let Some(gap) = first_gap(block.clone()) {
             let len = gap.end - gap.start;
-            let lease = cache.hydration.lease(len).await;
-            let spare = cache
-                .tiers
-                .iter()
-                .map(|tier| tier.spare())
-                .fold(0, u64::saturating_add);
-            if spare < cache.hydration.held() + headroom {
+            let lease = cache.pool(Purpose::Hydration).lease(len).await;
+            if !self.may_guess(0) {
                 return self.stop_hydrating();
             }
             self.hydrator.lock().policy.fetched(len);

@@ -1,19 +1,25 @@
 //! The one read path: a range comes from the tiers, from a fetch that is under way, or from a new
-//! one. Demand reads, readahead and hydration all start their fetches here.
+//! one. Demand reads, readahead, hydration and warming all start their fetches here.
 
+mod announced;
 mod fetch;
 mod flight;
 mod flights;
 mod foresee;
 mod hydrate;
+mod keep;
+mod regional;
 mod snapshot;
+mod upstream;
+mod warm;
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use larder_core::ObjectId;
+use larder_core::chunk::{self, SMALL};
 use larder_core::eviction::Holder;
 use larder_core::index::EntryId;
 use larder_origin::ObjectRef;
@@ -21,14 +27,35 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, watch};
 
-pub use self::flight::Purpose;
-use self::flight::{Flight, Pool};
+use self::flight::Pool;
+pub use self::flight::{Flight, Purpose};
 use self::flights::Flights;
+pub use self::regional::{Regional, StoreAccess};
 pub use self::snapshot::{Problem, Snapshot};
+use self::warm::Warming;
+pub use self::warm::{Hydration, Prefetch, PrefetchProgress, Progress, Target, Wish, Work};
 use crate::metrics::Metrics;
 use crate::tier::Tier;
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+/// For packs on their way from the regional store.
+const PACK_MEMORY: usize = 64 << 20;
+
+/// In the order of a cache's tiers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum LocalTier {
+    Disk,
+    Memory,
+}
+
+impl LocalTier {
+    fn describe(self) -> &'static str {
+        match self {
+            Self::Disk => "the disk tier",
+            Self::Memory => "the memory tier",
+        }
+    }
+}
 
 /// A file of a snapshot, ready to be looked for in the cache or asked of the source.
 #[derive(Clone)]
@@ -42,6 +69,14 @@ impl Object {
     pub fn size(&self) -> u64 {
         self.at_source.size
     }
+
+    /// What is fetched for a read of `range`.
+    fn span_for(&self, range: &Range<u64>) -> Range<u64> {
+        match self.size() {
+            size @ ..=SMALL => 0..size,
+            size => chunk::widen(range, size),
+        }
+    }
 }
 
 /// Where the start of a range is.
@@ -53,15 +88,16 @@ enum Whereabouts {
 
 /// What all the mounts of a node share.
 pub struct Cache {
-    /// In the order that they are filled.
+    /// Filled from the first on. Read from the last on, since what is in both was wanted in memory.
     tiers: Vec<Arc<Tier>>,
     /// A flight leaves only after its bytes are in a tier, so whoever holds this lock and finds
     /// them in neither is the only one to fetch them.
     flights: Mutex<Flights>,
     /// Each purpose has memory, requests and writers of its own: no reader queues behind a guess.
-    demand: Pool,
-    readahead: Pool,
-    hydration: Pool,
+    pools: [Pool; Purpose::ALL.len()],
+    pack_memory: Arc<Semaphore>,
+    pub warming: Warming,
+    waiting_reads: AtomicUsize,
     background_checks: Semaphore,
     checks_at_open: Arc<Semaphore>,
     /// Each fetch holds a receiver.
@@ -76,9 +112,10 @@ impl Cache {
         let cache = Arc::new(Self {
             tiers,
             flights: Mutex::default(),
-            demand: Pool::new(Purpose::Demand, &metrics),
-            readahead: Pool::new(Purpose::Readahead, &metrics),
-            hydration: Pool::new(Purpose::Hydration, &metrics),
+            pools: Purpose::ALL.map(|purpose| Pool::new(purpose, &metrics)),
+            pack_memory: Arc::new(Semaphore::new(PACK_MEMORY)),
+            warming: Warming::default(),
+            waiting_reads: AtomicUsize::new(0),
             checks_at_open: Arc::new(Semaphore::new(4)),
             background_checks: Semaphore::new(1),
             fetching: watch::Sender::new(()),
@@ -103,11 +140,11 @@ impl Cache {
     }
 
     fn pool(&self, purpose: Purpose) -> &Pool {
-        match purpose {
-            Purpose::Demand => &self.demand,
-            Purpose::Readahead => &self.readahead,
-            Purpose::Hydration => &self.hydration,
-        }
+        &self.pools[purpose as usize]
+    }
+
+    pub fn tier(&self, kind: LocalTier) -> Option<&Arc<Tier>> {
+        self.tiers.get(kind as usize)
     }
 
     fn new_holder(&self) -> Holder {
@@ -131,7 +168,7 @@ impl Cache {
             Some(later) => later.span.start.min(span.end),
             None => span.end,
         };
-        for tier in tiers {
+        for tier in tiers.iter().rev() {
             let is_here;
             (is_here, end) = tier.run(object, &(span.start..end));
             if is_here {
@@ -146,10 +183,24 @@ impl Cache {
         &self,
         flights: &Flights,
         object: ObjectId,
+        span: Range<u64>,
+    ) -> Option<Range<u64>> {
+        Self::first_gap_in(flights, &self.tiers, object, span)
+    }
+
+    /// The first part of `span` that none of `tiers` has.
+    fn first_unkept(tiers: &[Arc<Tier>], object: ObjectId, span: Range<u64>) -> Option<Range<u64>> {
+        Self::first_gap_in(&Flights::default(), tiers, object, span)
+    }
+
+    fn first_gap_in(
+        flights: &Flights,
+        tiers: &[Arc<Tier>],
+        object: ObjectId,
         mut span: Range<u64>,
     ) -> Option<Range<u64>> {
         while !span.is_empty() {
-            match Self::locate(flights, &self.tiers, object, &span) {
+            match Self::locate(flights, tiers, object, &span) {
                 (Whereabouts::Nowhere, end) => return Some(span.start..end),
                 (_, end) => span.start = end,
             }

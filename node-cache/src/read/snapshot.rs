@@ -1,23 +1,29 @@
-//! Reads the files of one mounted snapshot through the node's cache.
+//! Reads the files of one snapshot through the node's cache.
 
 use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use bytes::Bytes;
-use larder_core::chunk::{self, SMALL};
+use larder_core::announce::Schedule;
+use larder_core::blocks::Member;
 use larder_core::eviction::Holder;
+use larder_core::hydration::headroom;
 use larder_core::index::{Entry, EntryId, Index, Kind};
+use larder_core::open_mode::wants_passthrough;
 use larder_core::{ObjectId, Scope};
 use larder_origin::{ObjectRef, Source};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
-use tokio::sync::{OwnedSemaphorePermit, mpsc};
+use tokio::sync::{Notify, OwnedSemaphorePermit, mpsc};
 
+use super::announced::Announcements;
 use super::flight::{Failure, Flight, Purpose};
 use super::foresee::Patterns;
 use super::hydrate::Hydrator;
+use super::regional::{Fills, PackDownloads, Regional};
 use super::{Cache, Object, Whereabouts};
 use crate::MountSpec;
 use crate::metrics::Metrics;
@@ -40,12 +46,27 @@ enum Piece {
     Coming(Arc<Flight>, Range<u64>),
 }
 
+/// Whom a snapshot is open for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Role {
+    Mount,
+    /// A DatasetCache.
+    Keeper,
+}
+
 pub struct Snapshot {
     pub(super) cache: Arc<Cache>,
+    pub(super) role: Role,
     pub(super) holder: Holder,
     pub(super) source: Source,
+    pub(super) regional: Regional,
+    pub(super) packs: PackDownloads,
+    pub(super) fills: Mutex<Fills>,
     pub(super) hydrator: Mutex<Hydrator>,
+    pub(super) headroom: u64,
     pub(super) patterns: Mutex<Patterns>,
+    pub(super) announcements: Mutex<Announcements>,
+    pub(super) announced: Notify,
     pub(super) may_pass_through: bool,
     index: Index,
     scope: Scope,
@@ -54,19 +75,51 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    pub fn open(cache: Arc<Cache>, spec: MountSpec, may_pass_through: bool) -> Arc<Self> {
-        let snapshot = Arc::new(Self {
+    fn new(
+        cache: Arc<Cache>,
+        role: Role,
+        spec: MountSpec,
+        regional: Regional,
+        may_pass_through: bool,
+    ) -> Arc<Self> {
+        let budgets = cache.tiers.iter().map(|tier| tier.budget());
+        Arc::new(Self {
+            role,
             holder: cache.new_holder(),
             scope: Scope::new(&spec.namespace, spec.source.identity()),
+            regional,
+            packs: PackDownloads::default(),
+            fills: Mutex::default(),
             hydrator: Mutex::new(Hydrator::new(spec.index.clone())),
+            headroom: headroom(
+                spec.index.summary().bytes,
+                budgets.fold(0, u64::saturating_add),
+            ),
             may_pass_through,
             source: spec.source,
             index: spec.index,
             patterns: Mutex::default(),
+            announcements: Mutex::default(),
+            announced: Notify::new(),
             problems: spec.problems,
             reported: Mutex::default(),
             cache,
-        });
+        })
+    }
+
+    pub fn open_to_keep(cache: Arc<Cache>, spec: MountSpec, regional: Regional) -> Arc<Self> {
+        // Its large files are checked as they become whole, so that a job's first open need not wait.
+        let may_pass_through = wants_passthrough(spec.index.summary());
+        Self::new(cache, Role::Keeper, spec, regional, may_pass_through)
+    }
+
+    pub fn open(
+        cache: Arc<Cache>,
+        spec: MountSpec,
+        regional: Regional,
+        may_pass_through: bool,
+    ) -> Arc<Self> {
+        let snapshot = Self::new(cache, Role::Mount, spec, regional, may_pass_through);
         snapshot.metrics().mounts.inc();
         for tier in &snapshot.cache.tiers {
             tier.join(snapshot.holder, snapshot.index.summary().bytes);
@@ -76,6 +129,13 @@ impl Snapshot {
             .runtime()
             .spawn_blocking(move || claimer.claim_cached());
         snapshot
+    }
+
+    /// Its mount has ended. Only blocks that are owed to the regional store are still fetched.
+    pub fn close(&self) {
+        self.metrics().mounts.dec();
+        self.stop_hydrating();
+        self.announcements.lock().schedule = Schedule::default();
     }
 
     /// Tells the tiers which of the objects they hold are in this snapshot, and so worth keeping.
@@ -116,18 +176,28 @@ impl Snapshot {
         let Kind::File(file) = entry.kind else {
             return None;
         };
-        let (size, version) = (file.size, file.version);
-        Some(Object {
-            entry: entry.id,
-            id: self
-                .scope
-                .object(self.source.prefix(), &path, &version, size),
+        Some(self.object_at(entry.id, path, file.version, file.size))
+    }
+
+    pub(super) fn member(&self, member: &Member) -> Object {
+        self.object_at(
+            member.entry,
+            member.path.clone(),
+            member.version.clone(),
+            member.size,
+        )
+    }
+
+    fn object_at(&self, entry: EntryId, path: Vec<u8>, version: String, size: u64) -> Object {
+        Object {
+            entry,
+            id: (self.scope).object(self.source.prefix(), &path, &version, size),
             at_source: ObjectRef {
                 path,
                 size,
                 version,
             },
-        })
+        }
     }
 
     /// The most that one tier could take of an object, unless a tier has some of it already.
@@ -144,7 +214,7 @@ impl Snapshot {
     }
 
     pub fn whole(&self, object: &Object) -> Option<Whole> {
-        let mut tiers = self.cache.tiers.iter();
+        let mut tiers = self.cache.tiers.iter().rev();
         tiers.find_map(|tier| tier.whole(self.holder, object.id, object.size()))
     }
 
@@ -166,17 +236,17 @@ impl Snapshot {
             return done(Some(parts));
         }
         let (snapshot, since) = (self.clone(), Instant::now());
+        self.cache.waiting_reads.fetch_add(1, Relaxed);
         self.runtime().spawn(async move {
-            let result = wait_for_all(pieces).await;
-            snapshot
-                .metrics()
-                .read_wait
-                .observe(since.elapsed().as_secs_f64());
-            done(
-                result
-                    .inspect_err(|failure| snapshot.report(&object, failure))
-                    .ok(),
-            );
+            let metrics = snapshot.metrics();
+            let result = wait_for_all(pieces, metrics).await;
+            snapshot.cache.waiting_reads.fetch_sub(1, Relaxed);
+            metrics.read_wait.observe(since.elapsed().as_secs_f64());
+            if let Err(failure) = &result {
+                metrics.read_errors.inc();
+                snapshot.report(&object, failure);
+            }
+            done(result.ok());
         });
     }
 
@@ -187,10 +257,7 @@ impl Snapshot {
                 0..TIER_ATTEMPTS => &self.cache.tiers,
                 _ => &[],
             };
-            let span = match object.size() {
-                size @ ..=SMALL => 0..size,
-                size => chunk::widen(&range, size),
-            };
+            let span = object.span_for(&range);
             let mut flights = self.cache.flights.lock();
             let (whereabouts, end) = Cache::locate(&flights, tiers, object.id, &span);
             let part = range.start..end.min(range.end);
@@ -214,18 +281,19 @@ impl Snapshot {
             };
             flights.taken(&flight, &part, Instant::now());
             drop(flights);
-            self.metrics().served_from_source(part.end - part.start);
             range.start = part.end;
             pieces.push(match flight.take(&part) {
-                Some(Ok(bytes)) => Piece::Ready(bytes),
+                Some(Ok(bytes)) => {
+                    self.metrics().served_from(&flight, &part);
+                    Piece::Ready(bytes)
+                }
                 _ => Piece::Coming(flight, part),
             });
         }
         pieces
     }
 
-    fn report(&self, object: &Object, failure: &Failure) {
-        self.metrics().read_errors.inc();
+    pub(super) fn report(&self, object: &Object, failure: &Failure) {
         let Failure::Source(error) = failure else {
             return;
         };
@@ -248,7 +316,6 @@ impl Snapshot {
 
 impl Drop for Snapshot {
     fn drop(&mut self) {
-        self.metrics().mounts.dec();
         self.cache
             .tiers
             .iter()
@@ -266,12 +333,16 @@ fn all_ready(pieces: &[Piece]) -> Option<Vec<Bytes>> {
     })
 }
 
-async fn wait_for_all(pieces: Vec<Piece>) -> Result<Vec<Bytes>, Failure> {
+async fn wait_for_all(pieces: Vec<Piece>, metrics: &Metrics) -> Result<Vec<Bytes>, Failure> {
     let mut parts = Vec::new();
     for piece in pieces {
         parts.extend(match piece {
             Piece::Ready(bytes) => bytes,
-            Piece::Coming(flight, range) => flight.wait_for(&range).await?,
+            Piece::Coming(flight, range) => {
+                let bytes = flight.wait_for(&range).await;
+                metrics.served_from(&flight, &range);
+                bytes?
+            }
         });
     }
     Ok(parts)

@@ -1,0 +1,204 @@
+//! Which store a snapshot has, what it may write there, and what it has lately learnt of it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use larder_core::blocks::{Block, BlockStart, Item, Layout, ShelfId, UPLOAD_LIMIT};
+use larder_core::index::Index;
+use larder_core::{Selection, SnapshotId};
+use larder_origin::{Body, Error, Store};
+use parking_lot::Mutex;
+use tokio::sync::{OnceCell, watch};
+
+/// Readers leave a failing store alone for this long, so that they do not each wait for it.
+const REST: Duration = Duration::from_secs(10);
+/// After this long, another node may have written a block that was missing.
+const ABSENCE: Duration = Duration::from_secs(5);
+const MAX_ABSENT: usize = 16_384;
+
+#[derive(Clone, Debug)]
+pub struct StoreAccess {
+    pub store: Store,
+    pub shelf: ShelfId,
+    /// Blocks with any of these files may be written.
+    pub writable: Selection,
+    /// No upload starts after this.
+    pub until: Option<Instant>,
+}
+
+impl StoreAccess {
+    fn is_leased(&self) -> bool {
+        !self.writable.is_empty() && self.until.is_none_or(|until| Instant::now() < until)
+    }
+
+    fn may_write(&self, block: &Block) -> bool {
+        self.is_leased() && block.selected(&self.writable).next().is_some()
+    }
+}
+
+/// One snapshot's link to the store of its Region. It starts with none. Cheap to clone.
+#[derive(Clone, Default)]
+pub struct Regional(Arc<Link>);
+
+#[derive(Default)]
+struct Link {
+    state: Mutex<State>,
+    layout: OnceCell<Arc<Layout>>,
+    /// Each upload holds a receiver of the first, and each filler one of the second.
+    uploads: watch::Sender<()>,
+    fillers: watch::Sender<()>,
+}
+
+#[derive(Default)]
+struct State {
+    access: Option<StoreAccess>,
+    failed: Option<(Instant, Error)>,
+    absent: HashMap<BlockStart, Instant>,
+}
+
+/// A snapshot's folder in a store.
+#[derive(Clone)]
+pub struct Shelf {
+    pub store: Store,
+    pub id: ShelfId,
+}
+
+impl Shelf {
+    pub fn key(&self, block: &Block) -> String {
+        self.id.key(Item::Block(block.name())).to_string()
+    }
+}
+
+pub enum UploadError {
+    NoLease,
+    Failed(String),
+}
+
+impl Regional {
+    pub fn set(&self, access: Option<StoreAccess>) {
+        self.0.state.lock().access = access;
+    }
+
+    /// Whether blocks that readers missed are still to be written.
+    pub fn is_busy(&self) -> bool {
+        !self.0.fillers.is_closed()
+    }
+
+    /// Waits until it is not busy.
+    pub async fn filled(&self) {
+        self.0.fillers.closed().await;
+    }
+
+    /// Whether the store could still grow through this link.
+    pub fn may_write(&self) -> bool {
+        self.is_leased() || !self.0.uploads.is_closed()
+    }
+
+    /// The bytes of an index, unchecked.
+    pub async fn index(&self, id: SnapshotId) -> Option<Body> {
+        let shelf = self.shelf()?.ok()?;
+        let key = shelf.id.key(Item::Index(id)).to_string();
+        let size = shelf
+            .store
+            .size(&key)
+            .await
+            .inspect_err(|it| self.failed(it));
+        shelf.store.get(&key, 0..size.ok()??).await.ok()?
+    }
+
+    /// `None` if there is no store, and its error while it rests.
+    pub(in crate::read) fn shelf(&self) -> Option<Result<Shelf, Error>> {
+        let state = self.0.state.lock();
+        let access = state.access.as_ref()?;
+        Some(match &state.failed {
+            Some((at, error)) if at.elapsed() < REST => Err(error.clone()),
+            _ => Ok(Shelf {
+                store: access.store.clone(),
+                id: access.shelf,
+            }),
+        })
+    }
+
+    pub(in crate::read) fn failed(&self, error: &Error) {
+        let failed = &mut self.0.state.lock().failed;
+        if failed.as_ref().is_none_or(|(at, _)| at.elapsed() >= REST) {
+            tracing::warn!("reads go past the regional store for {REST:?}: {error}");
+            *failed = Some((Instant::now(), error.clone()));
+        }
+    }
+
+    /// `None` only while the process ends.
+    pub(in crate::read) async fn layout(&self, index: &Index) -> Option<Arc<Layout>> {
+        let build = || {
+            let index = index.clone();
+            tokio::task::spawn_blocking(|| Arc::new(Layout::new(index)))
+        };
+        self.0.layout.get_or_try_init(build).await.ok().cloned()
+    }
+
+    pub(in crate::read) fn is_leased(&self) -> bool {
+        let state = self.0.state.lock();
+        state.access.as_ref().is_some_and(StoreAccess::is_leased)
+    }
+
+    pub(in crate::read) fn is_writable(&self, block: &Block) -> bool {
+        let state = self.0.state.lock();
+        state.access.as_ref().is_some_and(|it| it.may_write(block))
+    }
+
+    /// A new mount's lease comes with the operator's next answer or two.
+    pub(in crate::read) async fn await_lease(&self) -> bool {
+        let deadline = Instant::now() + Duration::from_secs(30);
+        while !self.is_leased() && Instant::now() < deadline {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+        self.is_leased()
+    }
+
+    pub(in crate::read) fn is_absent(&self, block: BlockStart) -> bool {
+        let state = self.0.state.lock();
+        state
+            .absent
+            .get(&block)
+            .is_some_and(|at| at.elapsed() < ABSENCE)
+    }
+
+    pub(super) fn found_absent(&self, block: BlockStart) {
+        let absent = &mut self.0.state.lock().absent;
+        if absent.len() >= MAX_ABSENT {
+            absent.clear();
+        }
+        absent.insert(block, Instant::now());
+    }
+
+    pub(super) fn begin_filling(&self) -> watch::Receiver<()> {
+        self.0.fillers.subscribe()
+    }
+
+    pub(in crate::read) async fn upload(
+        &self,
+        block: &Block,
+        body: Bytes,
+    ) -> Result<(), UploadError> {
+        // Before the lease is looked at, so that `may_write` is never false in between.
+        let _uploading = self.0.uploads.subscribe();
+        let access = self.0.state.lock().access.clone();
+        let access = access
+            .filter(|it| it.may_write(block))
+            .ok_or(UploadError::NoLease)?;
+        let key = access.shelf.key(Item::Block(block.name())).to_string();
+        match tokio::time::timeout(UPLOAD_LIMIT, access.store.put(&key, body)).await {
+            Ok(result) => result.map_err(|error| UploadError::Failed(error.to_string()))?,
+            Err(_) => {
+                return Err(UploadError::Failed(format!(
+                    "the regional store did not take a block within {UPLOAD_LIMIT:?}. Check its \
+                     health, and the network to it."
+                )));
+            }
+        }
+        self.0.state.lock().absent.remove(&block.start());
+        Ok(())
+    }
+}

@@ -1,0 +1,309 @@
+//! One errand: find what a block lacks, get those bytes from wherever they are, and put them in place.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use larder_core::ObjectId;
+use larder_core::blocks::format;
+use larder_core::chunk::CHUNK;
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::{Duty, Errand, Orders, Outcome, Trouble};
+use crate::read::flight::{Failure, Flight, Lease, Purpose};
+use crate::read::flights::Held;
+use crate::read::keep::Kept;
+use crate::read::regional::{Lack, UploadError};
+use crate::read::upstream::Route;
+use crate::read::{Cache, Object, Snapshot, Whereabouts};
+
+pub(super) struct Job {
+    snapshot: Arc<Snapshot>,
+    orders: Arc<Orders>,
+    errand: Errand,
+    objects: Vec<Object>,
+    outcome: Outcome,
+    /// The members whose bytes it must get.
+    needed: Vec<usize>,
+    _rights: (Option<OwnedSemaphorePermit>, Option<Lease>),
+}
+
+impl Snapshot {
+    pub(super) async fn assess(self: Arc<Self>, orders: Arc<Orders>, errand: Errand) -> Job {
+        let members = &errand.block.members;
+        let mut job = Job {
+            objects: members.iter().map(|member| self.member(member)).collect(),
+            outcome: Outcome {
+                block: errand.block.start(),
+                members: members.iter().map(|it| (it.entry, it.bytes())).collect(),
+                newly_kept: 0,
+                was_to_fill: errand.duty == Duty::Fill,
+                is_in_store: false,
+                trouble: None,
+            },
+            needed: Vec::new(),
+            _rights: (None, None),
+            snapshot: self,
+            orders,
+            errand,
+        };
+        job.list_needed();
+        let has_to_look = match job.errand.duty {
+            Duty::Fill => true,
+            Duty::Await => !job.needed.is_empty(),
+            Duty::Read | Duty::Write => false,
+        };
+        if has_to_look {
+            job.look_in_store().await;
+        }
+        job
+    }
+}
+
+impl Job {
+    fn list_needed(&mut self) {
+        let Errand { block, duty, keeps } = &self.errand;
+        let is_needed = |&at: &usize| {
+            let (id, span) = (self.objects[at].id, block.members[at].span.clone());
+            *duty == Duty::Write
+                || keeps[at] && Cache::first_unkept(&self.orders.tiers, id, span).is_some()
+        };
+        self.needed = (0..self.objects.len()).filter(is_needed).collect();
+    }
+
+    /// Settles the duty as `Read` or `Write`, unless the errand has to wait.
+    async fn look_in_store(&mut self) {
+        let (regional, block) = (&self.snapshot.regional, &self.errand.block);
+        let found = match regional.shelf() {
+            Some(Ok(shelf)) => self.snapshot.is_in_store(&shelf, block).await,
+            Some(Err(error)) => Err(error),
+            None => Ok(false),
+        };
+        self.outcome.is_in_store = found == Ok(true);
+        let is_awaited = self.errand.duty == Duty::Await;
+        (self.errand.duty, self.outcome.trouble) = match found {
+            Ok(true) => (Duty::Read, None),
+            Ok(false) if is_awaited => (Duty::Await, Some(Trouble::NotYetInStore)),
+            Ok(false) if regional.is_writable(block) => (Duty::Write, None),
+            Ok(false) => (Duty::Read, Some(Trouble::NoLease)),
+            Err(error) => (Duty::Read, Some(Trouble::Store(error.to_string()))),
+        };
+        match self.errand.duty {
+            Duty::Await => self.needed.clear(),
+            _ => self.list_needed(),
+        }
+    }
+
+    /// Waits for its turn, and for memory.
+    pub async fn admit(mut self) -> Self {
+        let (cache, block) = (&self.snapshot.cache, &self.errand.block);
+        let bytes: u64 = self
+            .needed
+            .iter()
+            .map(|&at| block.members[at].bytes())
+            .sum();
+        if bytes == 0 {
+            return self;
+        }
+        let turn = match self.orders.is_background {
+            true => cache.background_turn(bytes).await,
+            false => None,
+        };
+        let memory = match (self.errand.duty, self.snapshot.regional.shelf()) {
+            (Duty::Write, _) => 2 * block.stored_len(),
+            (_, Some(_)) => block.stored_len(),
+            (_, None) => bytes,
+        };
+        self._rights = (turn, cache.pool(Purpose::Warming).lease(memory).await);
+        self
+    }
+
+    pub async fn run(mut self) -> Outcome {
+        let (snapshot, offset) = (self.snapshot.clone(), self.outcome.block.1);
+        let Some(first) = self.objects.first().filter(|_| !self.needed.is_empty()) else {
+            return self.outcome;
+        };
+        let _fetching = snapshot.cache.fetching.subscribe();
+        let _turn = snapshot.cache.warming.take_in_hand(first.id, offset).await;
+        self.list_needed();
+        // Until the bytes are in place, readers find them in these flights.
+        let held = Arc::new(Held::new(&snapshot.cache));
+        let got = self.get_needed(&held).await;
+        let (kept, written) = tokio::join!(self.keep(&got), self.write(&got));
+        self.outcome.is_in_store |= matches!(written, Some(Ok(())));
+        self.outcome.newly_kept = kept.bytes;
+        let failed = got.into_iter().find_map(|(_, result)| result.err());
+        let no_room = kept.is_refused.then_some(Trouble::NoRoom);
+        let unwritten = written.and_then(Result::err);
+        self.outcome.trouble = failed.or(no_room).or(unwritten).or(self.outcome.trouble);
+        self.outcome
+    }
+
+    async fn get_needed(&self, held: &Arc<Held>) -> Vec<Got> {
+        let (snapshot, block) = (&self.snapshot, &self.errand.block);
+        let mut packed = self.members_in_store().await;
+        let route = match block.is_pack() || self.errand.duty == Duty::Write {
+            true => Route::Source,
+            false => Route::Nearest,
+        };
+        let (mut got, mut coming) = (Vec::new(), Vec::new());
+        for &at in &self.needed {
+            let (object, span) = (self.objects[at].clone(), block.members[at].span.clone());
+            if let Some(chunks) = packed.remove(&object.id) {
+                got.push((at, Ok(chunks)));
+                continue;
+            }
+            // Before its flight is listed, so that a reader who joins it waits in no queue.
+            let request = snapshot.cache.pool(Purpose::Warming).request().await;
+            let (snapshot, held) = (snapshot.clone(), held.clone());
+            coming.push((
+                at,
+                tokio::spawn(async move {
+                    let result = snapshot.obtain(&object, span, route, &held).await;
+                    drop(request);
+                    result.map_err(|failure| snapshot.explain(&object, &failure))
+                }),
+            ));
+        }
+        for (at, task) in coming {
+            let result = task.await.unwrap_or_else(|error| Err(error.to_string()));
+            got.push((at, result.map_err(Trouble::Source)));
+        }
+        got.sort_by_key(|&(at, _)| at);
+        got
+    }
+
+    /// A pack is asked of the store whole, where its members would each be a request.
+    async fn members_in_store(&self) -> HashMap<ObjectId, Vec<Bytes>> {
+        let (snapshot, pack) = (&self.snapshot, &self.errand.block);
+        let is_missing = |&at: &usize| {
+            let (cache, object) = (&snapshot.cache, &self.objects[at]);
+            cache
+                .first_gap(&cache.flights.lock(), object.id, 0..object.size())
+                .is_some()
+        };
+        let shelf = snapshot.regional.shelf().and_then(Result::ok);
+        let Some(shelf) = shelf.filter(|_| pack.is_pack() && self.needed.iter().any(is_missing))
+        else {
+            return HashMap::new();
+        };
+        if self.errand.duty == Duty::Write {
+            return snapshot.salvage(&shelf, pack).await;
+        }
+        let read = snapshot
+            .read_pack(&shelf, &shelf.key(pack), pack.stored_len())
+            .await;
+        match &read {
+            Ok(members) if self.objects.iter().all(|it| members.contains_key(&it.id)) => {}
+            Ok(_) => snapshot.note_lack(pack.start(), &Lack::Damaged),
+            Err(lack) => snapshot.note_lack(pack.start(), lack),
+        }
+        match read {
+            Err(Lack::Absent) => snapshot.salvage(&shelf, pack).await,
+            read => read.unwrap_or_default(),
+        }
+    }
+
+    async fn keep(&self, got: &[Got]) -> Kept {
+        let files = got.iter().filter(|&&(at, _)| self.errand.keeps[at]);
+        let files = files.filter_map(|(at, result)| {
+            let span = self.errand.block.members[*at].span.clone();
+            Some((self.objects[*at].clone(), span, result.clone().ok()?))
+        });
+        let (files, Orders { tiers, need, .. }) = (files.collect(), &*self.orders);
+        self.snapshot
+            .keep(files, tiers.clone(), *need, Purpose::Warming)
+            .await
+    }
+
+    /// `None` if it was not to be written, or some member is missing.
+    async fn write(&self, got: &[Got]) -> Option<Result<(), Trouble>> {
+        let block = Some(&self.errand.block).filter(|_| self.errand.duty == Duty::Write)?;
+        let mut body = Vec::with_capacity(block.stored_len() as usize);
+        body.extend_from_slice(format::HEADER);
+        for (at, chunks) in got {
+            let start = block.members[*at].span.start;
+            format::put_member(
+                &mut body,
+                self.objects[*at].id,
+                start,
+                chunks.as_ref().ok()?,
+            );
+        }
+        let metrics = &self.snapshot.metrics().regional;
+        Some(
+            match self.snapshot.regional.upload(block, body.into()).await {
+                Ok(()) => {
+                    metrics.written_bytes.inc_by(block.stored_len());
+                    Ok(())
+                }
+                Err(UploadError::NoLease) => Err(Trouble::NoLease),
+                Err(UploadError::Failed(why)) => {
+                    metrics.errors.inc();
+                    Err(Trouble::Store(why))
+                }
+            },
+        )
+    }
+}
+
+/// A member's number, and its chunks.
+type Got = (usize, Result<Vec<Bytes>, Trouble>);
+
+impl Snapshot {
+    /// The chunks of `span`: from the tiers, from others' flights, or from flights that `held` gets.
+    async fn obtain(
+        self: &Arc<Self>,
+        object: &Object,
+        mut span: Range<u64>,
+        route: Route,
+        held: &Held,
+    ) -> Result<Vec<Bytes>, Failure> {
+        let (mut chunks, mut tiers) = (Vec::new(), &self.cache.tiers[..]);
+        while !span.is_empty() {
+            let (whereabouts, end, ours) = {
+                let mut flights = self.cache.flights.lock();
+                let (whereabouts, end) = Cache::locate(&flights, tiers, object.id, &span);
+                let ours = Flight::new(object.id, span.start..end, Purpose::Warming);
+                if let Whereabouts::Nowhere = whereabouts {
+                    held.add(&mut flights, ours.clone());
+                }
+                (whereabouts, end, ours)
+            };
+            let part = span.start..end;
+            match whereabouts {
+                Whereabouts::Nowhere => {
+                    let sink = |arrived: &[Bytes]| chunks.extend_from_slice(arrived);
+                    let downloaded = self.download(&ours, object, route, sink).await;
+                    downloaded.inspect_err(|failure| held.fail(&ours, failure.clone()))?;
+                }
+                Whereabouts::Flight(flight) => {
+                    chunks.extend(flight.wait_for(&part).await?);
+                    flight.stored().await;
+                }
+                Whereabouts::Tier(tier) => {
+                    let (holder, id, size) = (self.holder, object.id, object.size());
+                    let read =
+                        tokio::task::spawn_blocking(move || tier.read(holder, id, size, part));
+                    let Ok(Some(bytes)) = read.await else {
+                        tiers = &[];
+                        continue;
+                    };
+                    chunks.extend(bytes.chunks(CHUNK as usize).map(|it| bytes.slice_ref(it)));
+                }
+            }
+            span.start = end;
+        }
+        Ok(chunks)
+    }
+
+    fn explain(&self, object: &Object, failure: &Failure) -> String {
+        self.report(object, failure);
+        let path = String::from_utf8_lossy(&object.at_source.path);
+        match failure {
+            Failure::Source(error) => format!("cannot fetch {path:?}: {error}"),
+            Failure::Abandoned => format!("the daemon stopped while it fetched {path:?}"),
+        }
+    }
+}
