@@ -1,12 +1,15 @@
 //! A pool of HTTP/1.1 connections. It never follows a redirect, decodes a body or retries a
 //! request that the server has seen.
 
+use std::convert::Infallible;
+use std::pin::Pin;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Request, Response};
-use http_body_util::{BodyExt, Full};
-use hyper::body::Incoming;
+use http_body_util::BodyExt;
+use hyper::body::{Body, Frame, Incoming, SizeHint};
 use hyper_util::client::legacy;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use tokio::time::timeout;
@@ -22,7 +25,7 @@ const MAX_IDLE: usize = 512;
 const MAX_BUFFER: usize = 256 << 10;
 
 #[derive(Clone, Debug)]
-pub(crate) struct Client(legacy::Client<Connector, Full<Bytes>>);
+pub(crate) struct Client(legacy::Client<Connector, Pieces>);
 
 impl Client {
     pub fn new(reach: Reach) -> Self {
@@ -42,10 +45,35 @@ impl Client {
         request: Request<Bytes>,
         first_byte: Duration,
     ) -> Result<Response<Incoming>, Fault> {
-        let answer = timeout(first_byte, self.0.request(request.map(Full::new))).await;
+        let answer = timeout(first_byte, self.0.request(request.map(Pieces))).await;
         answer
             .map_err(|_| Fault::Silent)?
             .map_err(|error| Fault::of(&error))
+    }
+}
+
+/// A request's body. hyper sends all that it has been handed, even after the request is dropped. So
+/// it is handed a little at a time, and an upload that is given up stays cut short.
+struct Pieces(Bytes);
+
+impl Body for Pieces {
+    type Data = Bytes;
+    type Error = Infallible;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+        let len = self.0.len().min(MAX_BUFFER);
+        Poll::Ready((len > 0).then(|| Ok(Frame::data(self.0.split_to(len)))))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        SizeHint::with_exact(self.0.len() as u64)
     }
 }
 
@@ -67,7 +95,7 @@ pub(crate) async fn collect(
     limit: usize,
     within: Duration,
 ) -> Result<Vec<u8>, Fault> {
-    let promised = hyper::body::Body::size_hint(&body).lower();
+    let promised = body.size_hint().lower();
     let mut all = Vec::with_capacity(promised.min(limit as u64) as usize);
     let reading = async {
         while let Some(chunk) = next_chunk(&mut body).await? {

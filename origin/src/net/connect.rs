@@ -19,6 +19,8 @@ use tower::Service;
 use super::Fault;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
+/// Ends a connection whose peer takes no more bytes, which would else keep an upload for ever.
+const SEND_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Which addresses a client may dial.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,6 +60,7 @@ impl Connector {
         let mut tcp = HttpConnector::new_with_resolver(Resolver(reach));
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
+        tcp.set_tcp_user_timeout(Some(SEND_TIMEOUT));
         // Shared out among a name's addresses, so that one dead address does not use it all.
         tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
         Self { tcp, reach }

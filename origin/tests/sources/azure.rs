@@ -4,7 +4,7 @@ use futures::StreamExt;
 use http::Request;
 use http::request::Builder;
 use larder_origin::ErrorKind::*;
-use larder_origin::{Credentials, SourceSpec};
+use larder_origin::{Credentials, SourceSpec, Store};
 use larder_testbed::content;
 use reqsign_azure_storage::{Credential, RequestSigner};
 use reqsign_core::hash::base64_hmac_sha256;
@@ -12,6 +12,7 @@ use reqsign_core::hash::base64_hmac_sha256;
 use crate::crypto::Ring;
 use crate::server::{Server, escape, send_signed};
 use crate::snapshot::{ODD_NAMES, Snapshot, assert_fails, keys, spec};
+use crate::store::{assert_keeps_an_empty_object, assert_keeps_objects, block};
 
 const ACCOUNT: &str = "larder";
 const KEY: &str = "only-for-tests";
@@ -177,4 +178,24 @@ async fn each_kind_of_key_works_and_each_mistake_is_named() {
     )
     .await;
     assert!(!message.contains("sig="));
+}
+
+#[tokio::test]
+async fn a_regional_store_works_with_the_right_to_write() {
+    let azurite = Azurite::start().await;
+    let connect = |url, keys| Store::connect(azurite.spec(url), keys);
+    let store = connect("az://data/my store", account_key(KEY_BASE64));
+    let store = store.await.unwrap();
+    assert_keeps_an_empty_object(&store).await;
+    assert_keeps_objects(store).await;
+
+    let reader = connect("az://data/my store", sas("2999-01-01"))
+        .await
+        .unwrap();
+    assert_eq!(reader.size("v10/used").await, Ok(Some(6)));
+    let words = ["regional store", "Storage Blob Data Contributor"];
+    assert_fails(reader.put("k", block()), Denied, &words).await;
+    assert_fails(reader.delete(&["v10/used".into()]), Denied, &words).await;
+    let lost = connect("az://nope", account_key(KEY_BASE64)).await.unwrap();
+    assert_fails(lost.size("k"), NotFound, &["\"nope\""]).await;
 }

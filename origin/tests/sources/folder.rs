@@ -33,7 +33,7 @@ async fn take(root: &Path) -> Result<Snapshot, Error> {
     Snapshot::take(spec(&format!("file://{}", root.display()), ""), keys(&[])).await
 }
 
-fn fifo(path: PathBuf) {
+pub fn fifo(path: PathBuf) {
     mknodat(CWD, path, FileType::Fifo, Mode::RWXU, 0).unwrap();
 }
 

@@ -3,11 +3,12 @@
 
 use http::Request;
 use larder_origin::ErrorKind::*;
-use larder_origin::SourceSpec;
+use larder_origin::{SourceSpec, Store};
 use larder_testbed::content;
 
 use crate::server::{Server, escape, send};
 use crate::snapshot::{ODD_NAMES, Snapshot, assert_fails, keys, spec};
+use crate::store::assert_keeps_objects;
 
 fn start() -> Server {
     Server::start("gcp-storage-emulator", |command, port, _| {
@@ -92,4 +93,12 @@ async fn each_mistake_is_named_with_its_fix() {
         &["service_account"],
     )
     .await;
+}
+
+#[tokio::test]
+async fn a_regional_store_works() {
+    let server = start();
+    let token = keys(&[("GOOGLE_OAUTH_ACCESS_TOKEN", "only-for-tests")]);
+    let store = Store::connect(spec("gs://data/my store", &server.endpoint()), token);
+    assert_keeps_objects(store.await.unwrap()).await;
 }

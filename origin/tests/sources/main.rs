@@ -1,4 +1,5 @@
-//! Sources as their callers use them: against real servers, a misbehaving one, and real folders.
+//! Sources and regional stores as their callers use them: against real servers, a misbehaving one,
+//! and real folders.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
@@ -14,3 +15,5 @@ mod minio;
 mod reading;
 mod server;
 mod snapshot;
+mod store;
+mod store_folder;

@@ -7,13 +7,14 @@ use futures::StreamExt;
 use http::Request;
 use http::request::Builder;
 use larder_origin::ErrorKind::*;
-use larder_origin::{Credentials, SourceSpec};
+use larder_origin::{Credentials, SourceSpec, Store};
 use larder_testbed::s3::Client;
 use larder_testbed::{content, wait_until};
 use reqsign_aws_v4::{Credential, RequestSigner};
 
 use crate::server::{Server, escape, send_signed};
 use crate::snapshot::{ODD_NAMES, Snapshot, assert_fails, aws_keys, spec};
+use crate::store::{assert_keeps_an_empty_object, assert_keeps_objects, block};
 
 const USER: &str = "larder";
 const PASSWORD: &str = "only-for-tests";
@@ -231,4 +232,29 @@ async fn a_bucket_that_keeps_versions_still_serves_the_listed_ones() {
     }
     minio.send(Request::delete(minio.url("gone")), b"").await;
     snapshot.assert_holds(&["before", "a +b", "gone"]).await;
+}
+
+#[tokio::test]
+async fn a_regional_store_works_once_it_has_the_right_key() {
+    let minio = Minio::start().await;
+    let connect = |url, keys| Store::connect(minio.spec(url), keys);
+    let store = connect("s3://data/my store", aws_keys(USER, "wrong"))
+        .await
+        .unwrap();
+    assert_fails(
+        store.put("k", block()),
+        Denied,
+        &["regional store", "secret key"],
+    )
+    .await;
+    store.set_credentials(right_keys());
+    assert_keeps_an_empty_object(&store).await;
+    assert_keeps_objects(store).await;
+
+    // An upload may be the request that finds the region.
+    let fresh = connect("s3://data", right_keys()).await.unwrap();
+    fresh.put("k", block()).await.unwrap();
+    let lost = connect("s3://nope", right_keys()).await.unwrap();
+    assert_fails(lost.size("k"), NotFound, &["\"nope\""]).await;
+    assert_fails(lost.put("k", block()), NotFound, &["\"nope\""]).await;
 }

@@ -5,6 +5,7 @@
 mod fixtures;
 mod listing;
 mod reading;
+mod writing;
 
 use larder_testbed::S3Server;
 use larder_testbed::s3::{Client, Reply};
