@@ -1,8 +1,7 @@
 //! Feeds a listing to the index, and explains one that gave no file.
 
-use bytes::Bytes;
 use larder_core::PathFilter;
-use larder_core::index::{Index, IndexBuilder, Listed};
+use larder_core::index::{IndexBuilder, Listed};
 
 use crate::error::quoted;
 use crate::{Error, ErrorKind, SourceUrl};
@@ -63,13 +62,13 @@ impl Collector {
                  relative to that URL, to match paths such as {example}."
             ));
         }
-        let bytes = Bytes::from(self.builder.finish());
-        if Index::open(bytes.clone()).is_ok_and(|index| index.summary().files == 0) {
+        let (bytes, files) = self.builder.finish_and_count();
+        if files == 0 {
             return empty(format!(
                 "no key in {url}, such as {example}, can be a path. Rename them, or put the part \
                  with \"//\", \".\" or \"..\" into the URL's prefix."
             ));
         }
-        Ok(bytes.into())
+        Ok(bytes)
     }
 }

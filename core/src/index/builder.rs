@@ -96,7 +96,12 @@ impl IndexBuilder {
     }
 
     /// The same objects give the same bytes, whatever order they came in.
-    pub fn finish(mut self) -> Vec<u8> {
+    pub fn finish(self) -> Vec<u8> {
+        self.finish_and_count().0
+    }
+
+    /// As [`Self::finish`], and how many files the index has.
+    pub fn finish_and_count(mut self) -> (Vec<u8>, u64) {
         let arena = &self.arena;
         self.keys.sort_unstable_by(|a, b| {
             let by_path = a.path(arena).cmp(b.path(arena));
@@ -104,7 +109,8 @@ impl IndexBuilder {
         });
         self.keys.dedup_by(|a, b| a.path(arena) == b.path(arena));
         let layout = layout::arrange(arena, &self.keys, &mut self.skipped);
-        self.encode(&layout)
+        let files = layout.entries.len() - layout.folders.len();
+        (self.encode(&layout), files as u64)
     }
 
     fn encode(&self, layout: &Layout) -> Vec<u8> {
