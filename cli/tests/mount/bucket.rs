@@ -71,9 +71,15 @@ impl Bucket {
         );
     }
 
-    /// Reads every file in a new order, on four threads, with nothing in the page cache. Returns the
-    /// bytes that the source sent for it.
+    /// Reads every file, and returns the bytes that the source sent for it.
     pub fn epoch(&self, mount: &LarderMount, seed: u64) -> u64 {
+        self.read_all(mount, seed);
+        settle(mount);
+        self.server.counts().body_bytes
+    }
+
+    /// In a new order, on four threads, with nothing in the page cache and the counts reset.
+    pub fn read_all(&self, mount: &LarderMount, seed: u64) {
         let mut order: Vec<_> = (0..self.seeds.len()).collect();
         fastrand::Rng::with_seed(seed).shuffle(&mut order);
         mount.drop_page_cache();
@@ -87,8 +93,6 @@ impl Bucket {
                 });
             }
         });
-        settle(mount);
-        self.server.counts().body_bytes
     }
 }
 

@@ -10,3 +10,5 @@ mod integrity;
 mod lifecycle;
 mod names;
 mod posix;
+mod prefetch;
+mod regional;

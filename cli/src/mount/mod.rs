@@ -1,5 +1,7 @@
 //! `larder mount`: the node daemon for one source, without Kubernetes.
 
+mod regional;
+
 use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -10,6 +12,8 @@ use larder_core::{ByteSize, PathFilter};
 use larder_node_cache::{Error, Mount, MountSpec, Node, NodeConfig, fuse, map_index};
 use larder_origin::{Credentials, Source, SourceSpec, SourceUrl};
 use prometheus_client::registry::Registry;
+
+use self::regional::Shelf;
 
 /// How many mounts of one user can run at once without `--cache-dir`.
 const DEFAULT_CACHE_DIRS: u32 = 64;
@@ -60,6 +64,9 @@ pub struct Args {
     #[arg(long, value_name = "SIZE", allow_hyphen_values = true)]
     disk_size: Option<ByteSize>,
 
+    #[command(flatten)]
+    regional: regional::Args,
+
     /// Serve Prometheus metrics at this address, such as 127.0.0.1:9100
     #[arg(long, value_name = "ADDR")]
     metrics: Option<SocketAddr>,
@@ -67,19 +74,24 @@ pub struct Args {
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let mut terminated = std::pin::pin!(crate::terminated());
-    let (node, mount) = tokio::select! {
+    let (node, mount, shelf) = tokio::select! {
         started = start(&args) => started?,
         () = &mut terminated => return Ok(()),
     };
+    let mark_in_use = async { Some(shelf.as_ref()?.mark_in_use().await) };
     tokio::select! {
+        Some(never) = mark_in_use => match never {},
         () = terminated => mount.unmount().await?,
         () = mount.ended() => tracing::info!("{:?} was unmounted", args.dir),
+    }
+    if let Some(shelf) = shelf {
+        shelf.settle().await;
     }
     node.settle().await;
     Ok(())
 }
 
-async fn start(args: &Args) -> anyhow::Result<(Node, Mount)> {
+async fn start(args: &Args) -> anyhow::Result<(Node, Mount, Option<Shelf>)> {
     let url: SourceUrl = args.url.parse()?;
     let name = url.to_string();
     let filter = PathFilter::new(&args.include, &args.exclude)?;
@@ -89,11 +101,12 @@ async fn start(args: &Args) -> anyhow::Result<(Node, Mount)> {
         region: args.source_region.clone(),
         anonymous: args.anonymous,
     };
-    let source = Source::connect(spec, Credentials::Ambient).await?;
+    let source = Source::connect(spec.clone(), Credentials::Ambient).await?;
     // Local mistakes first: a listing can take minutes.
     check_mount_point(&args.dir)?;
     let (node, cache_dir, registry) = open_node(args).await?;
     check_sizes(args, &cache_dir)?;
+    let shelf = args.regional.open(&source, &spec).await?;
     if let Some(address) = args.metrics {
         crate::metrics::serve(address, registry).await?;
     }
@@ -109,9 +122,16 @@ async fn start(args: &Args) -> anyhow::Result<(Node, Mount)> {
     // Again, since the cache folder may have been made inside it.
     check_mount_point(&args.dir)?;
     std::fs::create_dir_all(&args.dir).map_err(|error| unusable(&args.dir, &error))?;
-    let mount = node.mount(spec, &args.dir.canonicalize()?).await?;
+    let regional = shelf.as_ref().map(|shelf| shelf.link(&index));
+    let mount = node
+        .mount_with(
+            spec,
+            regional.unwrap_or_default(),
+            &args.dir.canonicalize()?,
+        )
+        .await?;
     announce(&name, &index, &args.dir);
-    Ok((node, mount))
+    Ok((node, mount, shelf))
 }
 
 fn check_mount_point(dir: &Path) -> anyhow::Result<()> {
