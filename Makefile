@@ -36,7 +36,7 @@ test-e2e: ## run the tests on kind; TEST=name picks some
 
 bench: ## compare Larder with a local folder, rclone and s3fs; needs root or sudo
 	scripts/as-root true
-	scripts/tools build rivals
+	scripts/tools build python rivals
 	scripts/build $(static)
 	cargo $(as_root) run --locked --release -p larder-bench -- --larder $(static) $(ARGS)
 

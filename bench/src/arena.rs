@@ -12,8 +12,10 @@ use tempfile::TempDir;
 use crate::cases::Case;
 use crate::dataset::Dataset;
 use crate::entrant::{Contestant, Entrant};
+use crate::machine::touch_free_memory;
 use crate::reader::walk;
-use crate::scale::{FULL, PATIENCE, QUICK, Scale};
+use crate::row::Figure;
+use crate::scale::{DISTANT, FULL, PATIENCE, QUICK, Scale};
 use crate::watchdog::Watchdog;
 use crate::{Args, rivals};
 
@@ -23,9 +25,11 @@ pub struct Arena {
     pub server: S3Server,
     pub scale: Scale,
     pub runs: usize,
-    larder: PathBuf,
+    pub larder: PathBuf,
     with_rivals: bool,
     images: OnceCell<Dataset>,
+    training_set: OnceCell<Dataset>,
+    copies: OnceCell<Vec<Figure>>,
     work: TempDir,
 }
 
@@ -51,6 +55,8 @@ impl Arena {
             larder: args.larder.canonicalize()?,
             with_rivals: !args.no_rivals,
             images: OnceCell::new(),
+            training_set: OnceCell::new(),
+            copies: OnceCell::new(),
             work,
         })
     }
@@ -63,6 +69,21 @@ impl Arena {
     pub fn images(&self) -> &Dataset {
         self.images
             .get_or_init(|| Dataset::images(&self.server, self.folder(), self.scale.small_files))
+    }
+
+    /// The files that a job starts on.
+    pub fn training_set(&self) -> &Dataset {
+        let files = self.scale.training_files;
+        (self.training_set)
+            .get_or_init(|| Dataset::shared_images(&self.server, self.folder(), "training", files))
+    }
+
+    /// The figures of `rclone copy`, which are measured once for all the cases that need them.
+    pub fn copies(&self, measure: fn(&Arena) -> Vec<Figure>) -> &[Figure] {
+        if !self.with_rivals {
+            return &[];
+        }
+        self.copies.get_or_init(|| measure(self))
     }
 
     /// Those that mount: Larder, and each rival in each of its settings.
@@ -116,16 +137,20 @@ impl Arena {
         };
         let rival = |command| Daemon::start(command, at.path()).map(Process::Rival);
         let process = match entrant.contestant {
-            Contestant::Local | Contestant::Download => Ok(Process::None(dataset.folder.clone())),
+            Contestant::Local | Contestant::Download | Contestant::RcloneCopy => {
+                Ok(Process::None(dataset.folder.clone()))
+            }
             Contestant::Rclone => rival(rivals::rclone(entrant.setting, &places)),
             Contestant::S3fs => rival(rivals::s3fs(entrant.setting, &places)?),
-            Contestant::Larder => MountCommand::s3(&self.larder, &self.server, dataset.prefix)
-                .at(at.path())
-                .cache_dir(cache.path())
-                .args(entrant.setting.split_whitespace())
-                .args(cache_size.map(|bytes| format!("--disk-size={bytes}")))
-                .try_start()
-                .map(Process::Larder),
+            Contestant::Larder | Contestant::PlainReads => {
+                MountCommand::s3(&self.larder, &self.server, dataset.prefix)
+                    .at(at.path())
+                    .cache_dir(cache.path())
+                    .args(entrant.setting.split_whitespace())
+                    .args(cache_size.map(|bytes| format!("--disk-size={bytes}")))
+                    .try_start()
+                    .map(Process::Larder)
+            }
         };
         let process = process.map_err(|Exited { status, stderr }| {
             anyhow!("it did not mount ({status}): {}", stderr.trim())
@@ -157,6 +182,16 @@ impl Arena {
             }
             ensure!(start.elapsed() < PATIENCE, "it never came to rest");
         }
+    }
+
+    /// Puts the machine in the same state before each cold run, which will fill `pages` bytes of
+    /// memory, and moves the store away.
+    pub fn prepare_cold(&self, pages: u64) -> Result<()> {
+        self.flush_disk()?;
+        touch_free_memory(pages)?;
+        self.server.shape(DISTANT);
+        self.server.reset_counts();
+        Ok(())
     }
 
     /// So that no one is timed while another's bytes are written back.

@@ -8,7 +8,7 @@ use larder_testbed::{S3Server, content};
 
 use crate::scale::SMALL_FILE;
 
-/// The many files share this many bodies, of about 2 KB, so that a run is bound by files, not bytes.
+/// The files of a large dataset share this many bodies, so that the bucket needs no disk for them.
 const SHARED_BODIES: usize = 251;
 
 pub struct Dataset {
@@ -55,12 +55,33 @@ impl Dataset {
         )
     }
 
-    /// Tiny files in folders of 1,000, which exist only in the bucket.
+    /// Files of about 2 KB, so that a run is bound by files, not bytes.
     pub fn many(server: &S3Server, root: &Path, count: usize) -> Dataset {
-        let folder = root.join("many");
+        Dataset::shared(server, root, "many", count, |seed| 1900 + seed)
+    }
+
+    /// Files of 100 KB, more than are worth writing to a disk.
+    pub fn shared_images(
+        server: &S3Server,
+        root: &Path,
+        prefix: &'static str,
+        count: usize,
+    ) -> Dataset {
+        Dataset::shared(server, root, prefix, count, |_| SMALL_FILE)
+    }
+
+    /// Files in folders of 1,000, which exist only in the bucket.
+    fn shared(
+        server: &S3Server,
+        root: &Path,
+        prefix: &'static str,
+        count: usize,
+        size_of: fn(u64) -> u64,
+    ) -> Dataset {
+        let folder = root.join(prefix);
         let bodies: Vec<_> = (0..SHARED_BODIES as u64)
             .map(|seed| {
-                let (original, size) = (folder.join(seed.to_string()), 1900 + seed);
+                let (original, size) = (folder.join(seed.to_string()), size_of(seed));
                 content::write_file(&original, seed, size);
                 (
                     original,
@@ -77,7 +98,7 @@ impl Dataset {
                 .enumerate()
                 .map(|(i, (original, size, body))| {
                     let path = image_path(i, 1000);
-                    server.put(format!("many/{path}"), body.clone());
+                    server.put(format!("{prefix}/{path}"), body.clone());
                     DataFile {
                         path,
                         size: *size,
@@ -85,7 +106,7 @@ impl Dataset {
                     }
                 });
         Dataset {
-            prefix: "many",
+            prefix,
             files: files.collect(),
             folder,
         }

@@ -16,11 +16,17 @@ pub enum Contestant {
     S3fs,
     /// Ranged GETs in parallel, thrown away: the ceiling for a cold read.
     Download,
+    RcloneCopy,
+    /// Larder, read by a loader that announces nothing.
+    PlainReads,
 }
 
 impl Contestant {
     pub fn is_rival(self) -> bool {
-        matches!(self, Contestant::Rclone | Contestant::S3fs)
+        matches!(
+            self,
+            Contestant::Rclone | Contestant::S3fs | Contestant::RcloneCopy
+        )
     }
 
     pub fn name(self) -> &'static str {
@@ -30,6 +36,8 @@ impl Contestant {
             Contestant::Rclone => "rclone mount",
             Contestant::S3fs => "s3fs",
             Contestant::Download => "parallel download",
+            Contestant::RcloneCopy => "rclone copy",
+            Contestant::PlainReads => "plain reads",
         }
     }
 }

@@ -1,4 +1,4 @@
-//! `larder-bench`: measures Larder against a local folder, rclone mount and s3fs.
+//! `larder-bench`: measures Larder against a local folder, rclone and s3fs.
 
 mod arena;
 mod cases;
@@ -6,6 +6,7 @@ mod dataset;
 mod entrant;
 mod machine;
 mod print;
+mod program;
 mod reader;
 mod rivals;
 mod row;
@@ -24,7 +25,7 @@ use crate::arena::Arena;
 use crate::cases::Case;
 use crate::row::{Report, Verdict};
 
-/// Measures Larder against a local folder, rclone mount and s3fs.
+/// Measures Larder against a local folder, rclone and s3fs.
 #[derive(Parser)]
 struct Args {
     /// The larder binary, built with --release
@@ -45,7 +46,7 @@ struct Args {
     /// Small sizes, to try the harness; not a measurement
     #[arg(long)]
     quick: bool,
-    /// A folder on the disk to measure, with 12 GB free, for the data and all caches
+    /// A folder on the disk to measure, with 20 GB free, for the data and all caches
     #[arg(long, default_value = "/var/tmp")]
     dir: PathBuf,
 }

@@ -3,11 +3,13 @@
 use crate::entrant::Contestant;
 use crate::row::{Figure, Report, Row, Target, Verdict};
 
-const COLUMNS: [Contestant; 4] = [
+const COLUMNS: [Contestant; 6] = [
     Contestant::Larder,
     Contestant::Local,
     Contestant::Rclone,
     Contestant::S3fs,
+    Contestant::RcloneCopy,
+    Contestant::PlainReads,
 ];
 
 pub fn render(report: &Report) -> String {
@@ -81,6 +83,8 @@ fn summary(row: &Row, measurement: bool) -> Vec<String> {
     let target = match row.target {
         Target::OfLocal(share) => format!("{share} of local"),
         Target::TimesBestRival(times) => format!("{times} x best rival"),
+        Target::OfRivalsTime(share) => format!("at most {share} of rival"),
+        Target::TimesPlainReads(times) => format!("{times} x plain reads"),
         Target::AtLeast(least) => format!("at least {least} {unit}"),
         Target::Under(most) => format!("under {most} {unit}"),
     };

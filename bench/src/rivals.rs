@@ -15,6 +15,22 @@ const RCLONE: &str = "--read-only --no-modtime --use-server-modtime --no-checksu
     --vfs-fast-fingerprint --dir-cache-time 1000h --attr-timeout 1000h --poll-interval 0 \
     --vfs-cache-max-age 1000h --max-read-ahead 1M --s3-no-check-bucket --s3-list-version 2";
 
+/// One GET for each file and nothing else: no sums, times, temporary names or looks at the target.
+const RCLONE_COPY: &str = "--no-check-dest --ignore-checksum --use-server-modtime \
+    --s3-no-head-object --s3-no-check-bucket --s3-list-version 2 --inplace --local-no-set-modtime \
+    --local-no-preallocate --no-update-dir-modtime --buffer-size 0 --checkers 64 --stats 0";
+
+/// Without `--fast-list`, it lists the folders in parallel.
+pub const COPY_SETTINGS: [&str; 7] = [
+    "--transfers 64",
+    "--transfers 128",
+    "--transfers 256",
+    "--transfers 512",
+    "--transfers 1024",
+    "--transfers 256 --fast-list",
+    "--transfers 512 --fast-list",
+];
+
 /// `mount` and `mount2` are rclone's two FUSE front ends. The second is hidden, and faster.
 pub fn rclone_settings(case: Case) -> &'static [&'static str] {
     match case {
@@ -36,6 +52,7 @@ pub fn rclone_settings(case: Case) -> &'static [&'static str] {
         // It enforces its size only when it polls.
         Case::HalfCache => &["mount2 --vfs-cache-mode full --vfs-cache-poll-interval 100ms"],
         Case::Memory => &["mount2"],
+        Case::FirstBatch | Case::Hydration | Case::Sampler => &[],
     }
 }
 
@@ -63,6 +80,7 @@ pub fn s3fs_settings(case: Case) -> &'static [&'static str] {
             "max_thread_count=128,use_cache",
         ],
         Case::Memory => &["max_thread_count=10"],
+        Case::FirstBatch | Case::Hydration | Case::Sampler => &[],
     }
 }
 
@@ -76,10 +94,25 @@ pub struct Places<'a> {
 }
 
 pub fn rclone(setting: &str, places: &Places) -> Command {
+    let mut command = rclone_with(setting, places);
+    let bound = |bytes| format!("--vfs-cache-max-size={bytes}B");
+    command
+        .args(RCLONE.split_whitespace())
+        .args(places.cache_size.map(bound));
+    command
+}
+
+pub fn rclone_copy(setting: &str, places: &Places) -> Command {
+    let mut command = rclone_with(&format!("copy {setting}"), places);
+    command.args(RCLONE_COPY.split_whitespace());
+    command
+}
+
+fn rclone_with(setting: &str, places: &Places) -> Command {
     let mut command = isolated("rclone", places.cache_dir);
     command
         .args(setting.split_whitespace())
-        .arg(format!(":s3:{}/{}", places.server.bucket(), places.prefix))
+        .arg(format!(":s3:{}/{}/", places.server.bucket(), places.prefix))
         .arg(places.at)
         .args([
             "--config",
@@ -91,13 +124,7 @@ pub fn rclone(setting: &str, places: &Places) -> Command {
             "us-east-1",
         ])
         .args(["--s3-endpoint", &places.server.endpoint(), "--cache-dir"])
-        .arg(places.cache_dir)
-        .args(RCLONE.split_whitespace())
-        .args(
-            places
-                .cache_size
-                .map(|bytes| format!("--vfs-cache-max-size={bytes}B")),
-        );
+        .arg(places.cache_dir);
     command
 }
 
@@ -151,7 +178,8 @@ pub fn versions() -> Result<Vec<String>> {
             text.lines().next().unwrap_or(program)
         ))
     };
-    [("rclone", RCLONE), ("s3fs", S3FS)]
+    let rclone = format!("{RCLONE} to mount, and {RCLONE_COPY} to copy");
+    [("rclone", &*rclone), ("s3fs", S3FS)]
         .into_iter()
         .map(describe)
         .collect()

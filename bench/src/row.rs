@@ -13,7 +13,7 @@ pub struct Report {
 }
 
 /// One run of one entrant.
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct Sample {
     /// In the row's unit.
     pub value: f64,
@@ -32,7 +32,7 @@ impl Sample {
 }
 
 /// All runs of one entrant.
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct Figure {
     #[serde(flatten)]
     pub entrant: Entrant,
@@ -71,6 +71,10 @@ pub enum Target {
     OfLocal(f64),
     /// At least this many times the best rival's.
     TimesBestRival(f64),
+    /// At most this share of the time that the row's one rival takes.
+    OfRivalsTime(f64),
+    /// At least this many times the figure of plain reads.
+    TimesPlainReads(f64),
     AtLeast(f64),
     Under(f64),
 }
@@ -102,9 +106,13 @@ impl Row {
         let (measured, verdict) = match (score(target, &figures), target) {
             (Err(verdict), _) => (None, verdict),
             (Ok(score), Target::Under(most)) if score < most => (Some(score), Verdict::Met),
+            (Ok(score), Target::OfRivalsTime(most)) if score <= most => (Some(score), Verdict::Met),
             (
                 Ok(score),
-                Target::OfLocal(least) | Target::TimesBestRival(least) | Target::AtLeast(least),
+                Target::OfLocal(least)
+                | Target::TimesPlainReads(least)
+                | Target::TimesBestRival(least)
+                | Target::AtLeast(least),
             ) if score >= least => (Some(score), Verdict::Met),
             (Ok(score), _) => (Some(score), Verdict::Missed),
         };
@@ -141,22 +149,25 @@ fn score(target: Target, figures: &[Figure]) -> Result<f64, Verdict> {
     let larder = best_of(|who| who == Contestant::Larder)?;
     match target {
         Target::OfLocal(_) => Ok(larder / best_of(|who| who == Contestant::Local)?),
-        Target::TimesBestRival(_) => Ok(larder / best_of(Contestant::is_rival)?),
+        Target::TimesPlainReads(_) => Ok(larder / best_of(|who| who == Contestant::PlainReads)?),
+        Target::TimesBestRival(_) | Target::OfRivalsTime(_) => {
+            Ok(larder / best_of(Contestant::is_rival)?)
+        }
         Target::AtLeast(_) | Target::Under(_) => Ok(larder),
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::Contestant::{Larder, Local, Rclone, S3fs};
-    use super::Target::{AtLeast, OfLocal, TimesBestRival, Under};
+    use super::Contestant::{Larder, Local, PlainReads, Rclone, RcloneCopy, S3fs};
+    use super::Target::{AtLeast, OfLocal, OfRivalsTime, TimesBestRival, TimesPlainReads, Under};
     use super::Verdict::{Failed, Met, Missed, NoRivals};
     use super::*;
 
     #[test]
     fn a_row_is_judged_by_medians_against_the_right_yardstick() {
         type Others<'a> = &'a [(Contestant, &'a [f64])];
-        let cases: [(Target, Others, Option<f64>, Verdict); 8] = [
+        let cases: [(Target, Others, Option<f64>, Verdict); 11] = [
             (
                 OfLocal(0.8),
                 &[(Local, &[10.0]), (Rclone, &[])],
@@ -183,6 +194,24 @@ mod tests {
                 Failed,
             ),
             (TimesBestRival(4.0), &[(Local, &[1.0])], None, NoRivals),
+            (
+                OfRivalsTime(0.04),
+                &[(RcloneCopy, &[200.0])],
+                Some(0.04),
+                Met,
+            ),
+            (
+                OfRivalsTime(0.03),
+                &[(RcloneCopy, &[200.0])],
+                Some(0.04),
+                Missed,
+            ),
+            (
+                TimesPlainReads(5.0),
+                &[(PlainReads, &[2.0])],
+                Some(4.0),
+                Missed,
+            ),
             (AtLeast(8.0), &[], Some(8.0), Met),
             (Under(8.0), &[], Some(8.0), Missed),
         ];

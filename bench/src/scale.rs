@@ -10,6 +10,10 @@ pub const MIB: u64 = 1 << 20;
 pub const SMALL_FILE: u64 = 100_000;
 /// The workers of one data loader.
 pub const READERS: usize = 8;
+/// The files that a job needs before its first step.
+pub const BATCH: usize = 256;
+/// The files that one worker of a PyTorch loader reads at a time.
+pub const LOADER_BATCH: usize = 32;
 /// The store of the cold cases.
 pub const DISTANT: Shaping = Shaping {
     latency: Duration::from_millis(30),
@@ -25,6 +29,9 @@ pub struct Scale {
     pub huge_file: u64,
     pub small_files: usize,
     pub many_files: usize,
+    /// The files of 100 KB that a job starts on.
+    pub training_files: usize,
+    pub sampled_files: usize,
     /// A rival's pass stops at these limits, and its speed so far stands for the whole.
     pub rival_warm_pass: Duration,
     pub rival_cold_epoch: Duration,
@@ -37,6 +44,8 @@ pub const FULL: Scale = Scale {
     huge_file: 2048 * MIB,
     small_files: 5_000,
     many_files: 1_000_000,
+    training_files: 100_000,
+    sampled_files: 10_000,
     rival_warm_pass: Duration::from_millis(400),
     rival_cold_epoch: Duration::from_secs(6),
     rival_memory_phase: Duration::from_secs(12),
@@ -47,6 +56,8 @@ pub const QUICK: Scale = Scale {
     huge_file: 256 * MIB,
     small_files: 500,
     many_files: 5_000,
+    training_files: 3_000,
+    sampled_files: 2_000,
     rival_warm_pass: Duration::from_millis(100),
     rival_cold_epoch: Duration::from_secs(1),
     rival_memory_phase: Duration::from_secs(2),

@@ -1,4 +1,4 @@
-//! Kills a daemon that outlives its case. A read that it never answers has no other end.
+//! Kills a process that outlives its case. A read that it never answers has no other end.
 
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::time::Duration;
@@ -17,7 +17,7 @@ impl Watchdog {
             if receiver.recv_timeout(lifetime) == Err(RecvTimeoutError::Timeout)
                 && let Some(pid) = Pid::from_raw(pid.cast_signed())
             {
-                eprintln!("  killing a daemon that is not done after {lifetime:?}");
+                eprintln!("  killing a process that is not done after {lifetime:?}");
                 let _ = kill_process(pid, Signal::KILL);
             }
         });

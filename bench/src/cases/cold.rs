@@ -9,10 +9,9 @@ use super::{Case, Speed, download};
 use crate::arena::Arena;
 use crate::dataset::Dataset;
 use crate::entrant::{Contestant, Entrant, rounds};
-use crate::machine::touch_free_memory;
 use crate::reader::{Workload, walk};
 use crate::row::{Row, Sample, Target};
-use crate::scale::{DISTANT, MIB, PATIENCE, READERS};
+use crate::scale::{MIB, PATIENCE, READERS};
 
 pub fn large(arena: &Arena) -> Row {
     let size = arena.scale.huge_file;
@@ -87,8 +86,8 @@ impl Race<'_> {
             workload,
             ..
         } = self;
-        arena.flush_disk()?;
         if entrant.contestant == Contestant::Local {
+            arena.flush_disk()?;
             larder_testbed::page_cache::evict([&dataset.folder]);
         } else {
             // The server sends from the page cache, so that its disk is never the limit.
@@ -97,10 +96,7 @@ impl Race<'_> {
                 .pass(workload.steps(), PATIENCE)?;
         }
         // Room for the mount's pages and those of its cache.
-        touch_free_memory(2 * dataset.bytes())?;
-        arena.server.shape(DISTANT);
-        arena.server.reset_counts();
-        Ok(())
+        arena.prepare_cold(2 * dataset.bytes())
     }
 
     fn sample(&self, entrant: Entrant) -> Result<Sample> {

@@ -1,9 +1,12 @@
 //! The cases, each of which gives one or more rows.
 
 mod cold;
+mod copy;
 mod download;
 mod half_cache;
 mod memory;
+mod sampler;
+mod start;
 mod warm;
 
 use std::time::Duration;
@@ -22,6 +25,9 @@ pub enum Case {
     ColdSmall,
     HalfCache,
     Memory,
+    FirstBatch,
+    Hydration,
+    Sampler,
 }
 
 impl Case {
@@ -34,6 +40,9 @@ impl Case {
             Case::ColdSmall => vec![cold::small(arena)],
             Case::HalfCache => vec![half_cache::run(arena)],
             Case::Memory => vec![memory::run(arena)],
+            Case::FirstBatch => vec![start::first_batch(arena)],
+            Case::Hydration => vec![start::hydration(arena)],
+            Case::Sampler => vec![sampler::run(arena)],
         }
     }
 }
