@@ -1,10 +1,12 @@
 //! The one binary: each part of Larder is a subcommand.
 
+mod adopt;
 mod csi;
 mod metrics;
 mod mount;
 mod node;
 mod operator;
+mod prefetch;
 mod signals;
 
 use std::io::IsTerminal;
@@ -45,12 +47,17 @@ struct Cli {
 enum Command {
     /// Mount a snapshot of a bucket, without Kubernetes. SIGTERM or Ctrl-C unmounts
     Mount(mount::Args),
+    /// Cache files or folders of any Larder mount now. It needs no privilege, so it works in a pod
+    Prefetch(prefetch::Args),
     /// Run the controller of Datasets. The Helm chart starts it
     Operator(operator::Args),
     /// Run a Kubernetes node's daemon. The Helm chart starts it
     Node(node::Args),
     /// Run a Kubernetes node's CSI plugin. The Helm chart starts it
     Csi(csi::Args),
+    /// Give new store folders to the operator's user. The Helm chart starts it
+    #[command(hide = true)]
+    Adopt(adopt::Args),
 }
 
 fn main() -> ExitCode {
@@ -70,9 +77,14 @@ fn run(command: Command) -> anyhow::Result<()> {
     let result = runtime.block_on(async {
         match command {
             Command::Mount(args) => mount::run(args).await,
+            Command::Prefetch(args) => prefetch::run(args).await,
             Command::Operator(args) => operator::run(args).await,
             Command::Node(args) => node::run(args).await,
             Command::Csi(args) => csi::run(args).await,
+            Command::Adopt(args) => {
+                adopt::run(&args);
+                Ok(())
+            }
         }
     });
     runtime.shutdown_timeout(SHUTDOWN_LIMIT);

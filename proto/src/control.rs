@@ -88,7 +88,8 @@ pub enum Then {
     More,
     /// The prefetch starts. It is cancelled once nobody has asked for its progress for a while.
     Watch,
-    /// The prefetch starts, runs to its end, and has no ticket.
+    /// The prefetch starts, runs to its end, and has no ticket. The answer waits a moment, to
+    /// refuse what can never work.
     Detach,
 }
 

@@ -1,0 +1,155 @@
+//! `larder prefetch`: warms paths of any Larder mount, through the mount itself.
+
+mod channel;
+mod meter;
+mod mounts;
+
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::time::Duration;
+
+use anyhow::bail;
+use larder_proto::control::{self, Answer, Item, Request, Status, Then};
+
+use self::channel::Channel;
+use self::meter::Meter;
+use self::mounts::{MountPoint, unusable};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
+/// A frozen daemon must not hold up Ctrl-C. It cancels by itself what nobody asks about.
+const CANCEL_LIMIT: Duration = Duration::from_secs(1);
+const INTERRUPTED: &str = "the prefetch is cancelled. What it fetched stays cached.";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Files or folders in Larder mounts
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+
+    /// Where to put them [default: the node's disk, and then its memory]
+    #[arg(long)]
+    tier: Option<Tier>,
+
+    /// Return once it has started. The daemon goes on, and logs a later failure
+    #[arg(long)]
+    no_wait: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Tier {
+    Regional,
+    Disk,
+    Memory,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let terminated = crate::terminated();
+    let (go_on, stop) = mpsc::channel();
+    let mut work = tokio::task::spawn_blocking(move || prefetch(&args, &stop));
+    tokio::select! {
+        result = &mut work => return result?,
+        () = terminated => drop(go_on),
+    }
+    let _ = tokio::time::timeout(CANCEL_LIMIT, work).await;
+    bail!(INTERRUPTED)
+}
+
+/// Blocks until all is fetched, or the sender of `stop` is dropped.
+fn prefetch(args: &Args, stop: &Receiver<()>) -> anyhow::Result<()> {
+    let tier = match args.tier {
+        None => control::Tier::Local,
+        Some(Tier::Regional) => control::Tier::Regional,
+        Some(Tier::Disk) => control::Tier::Disk,
+        Some(Tier::Memory) => control::Tier::Memory,
+    };
+    let then = match args.no_wait {
+        true => Then::Detach,
+        false => Then::Watch,
+    };
+    let groups = mounts::group(&args.paths)?.into_iter();
+    let jobs = groups.map(|(mount, paths)| Job::start(mount, &paths, tier, then));
+    let jobs = jobs.collect::<anyhow::Result<Vec<_>>>()?;
+    let summary = match args.no_wait {
+        true => "prefetching in the background".to_owned(),
+        false => watch(jobs, stop)?,
+    };
+    // The work is done, whether or not anybody reads of it.
+    let _ = writeln!(std::io::stdout(), "{summary}");
+    Ok(())
+}
+
+fn watch(mut jobs: Vec<Job>, stop: &Receiver<()>) -> anyhow::Result<String> {
+    let mut meter = Meter::new()?;
+    loop {
+        let (mut done, mut total) = (0u64, 0u64);
+        for job in &mut jobs {
+            if let Some(ticket) = job.latest.ticket {
+                job.ask(&Request::Progress(ticket))?;
+            }
+            done = done.saturating_add(job.latest.done_bytes);
+            total = total.saturating_add(job.latest.total_bytes);
+        }
+        meter.show(done, total);
+        if jobs.iter().all(|job| job.latest.ticket.is_none()) {
+            return Ok(meter.summary());
+        }
+        if stop.recv_timeout(POLL_INTERVAL) != Err(RecvTimeoutError::Timeout) {
+            bail!(INTERRUPTED);
+        }
+    }
+}
+
+/// One mount's part of the prefetch. Dropping it cancels what it still has a ticket for.
+struct Job {
+    mount: MountPoint,
+    channel: Channel,
+    latest: Answer,
+}
+
+impl Job {
+    fn start(
+        mount: MountPoint,
+        paths: &[PathBuf],
+        tier: control::Tier,
+        last: Then,
+    ) -> anyhow::Result<Self> {
+        let mut job = Self {
+            channel: Channel::open(&mount).map_err(|error| unusable(&mount.path, &error))?,
+            latest: Answer::default(),
+            mount,
+        };
+        let items = paths.iter().map(|path| path.as_os_str().as_bytes());
+        let items: Vec<_> = items.map(Item::whole).collect();
+        let mut rest = items.as_slice();
+        while !rest.is_empty() {
+            let batch;
+            (batch, rest) = rest.split_at(Item::fitting(rest).max(1));
+            job.ask(&Request::Prefetch {
+                ticket: job.latest.ticket,
+                tier,
+                then: if rest.is_empty() { last } else { Then::More },
+                items: batch.to_vec(),
+            })?;
+        }
+        Ok(job)
+    }
+
+    fn ask(&mut self, request: &Request<'_>) -> anyhow::Result<()> {
+        let (answer, path) = (self.channel.call(request), &self.mount.path);
+        self.latest = answer.map_err(|error| unusable(path, &error))?;
+        match self.latest.status {
+            Status::ACCEPTED | Status::DONE => Ok(()),
+            _ => bail!("cannot prefetch in {path:?}: {}", self.latest.message),
+        }
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        if let Some(ticket) = self.latest.ticket {
+            let _ = self.channel.call(&Request::Cancel(ticket));
+        }
+    }
+}
