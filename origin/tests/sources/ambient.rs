@@ -5,6 +5,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
+use std::time::Duration;
 
 use larder_origin::Credentials::Ambient;
 use larder_origin::ErrorKind::*;
@@ -181,6 +182,12 @@ async fn credentials_about_to_expire_are_renewed_and_lasting_ones_are_kept() {
 async fn tls_trusts_only_the_named_authority_and_host() {
     let take = |endpoint: &str| Snapshot::take(spec("s3://data", endpoint), minio::right_keys());
     if let Some(endpoint) = endpoint_from_parent() {
+        // MinIO listens before it has started.
+        let is_starting =
+            |error: larder_origin::Error| error.to_string().contains("NotInitialized");
+        let started = async { while take(&endpoint).await.is_err_and(is_starting) {} };
+        let waited = tokio::time::timeout(Duration::from_secs(120), started).await;
+        waited.expect("MinIO starts");
         assert_fails(take(&endpoint), NotFound, &["NoSuchBucket"]).await;
         let misnamed = take(&endpoint.replace("127.0.0.1", "localhost"));
         assert_fails(misnamed, Unreachable, &["certificate"]).await;
