@@ -133,7 +133,8 @@ fn open_tiers(
 ) -> Result<(Vec<Arc<Tier>>, Homes), Error> {
     let disk = DiskHome::open(&config.cache_dir)?;
     let open_disk = || {
-        let budget = disk_budget(config.disk_size, disk.room()?);
+        let free = disk.free()?;
+        let budget = |held| disk_budget(config.disk_size, free.saturating_add(held));
         Tier::open(disk.folder()?, budget, CHUNK, disk_metrics)
     };
     let mut tiers = vec![open_disk().map_err(|cause| Error::cache_dir(&config.cache_dir, cause))?];
@@ -142,7 +143,7 @@ fn open_tiers(
         let home = MemoryHome::open(size, &disk).map_err(Error::MemoryTier)?;
         let tier = home
             .folder()
-            .and_then(|folder| Tier::open(folder, size, MemoryHome::GRANULE, memory_metrics));
+            .and_then(|folder| Tier::open(folder, |_| size, MemoryHome::GRANULE, memory_metrics));
         tiers.push(tier.map_err(Error::MemoryTier)?);
         _memory = Some(home);
     }

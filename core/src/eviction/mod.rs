@@ -14,15 +14,17 @@
 //! mount, and last from kept units that also hold bytes which no keeper wants.
 
 mod keepers;
+mod mounts;
 #[cfg(test)]
 mod tests;
 mod trim;
 mod victims;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
 use self::keepers::{Keep, Keeper};
+use self::mounts::Account;
 pub use self::trim::{Cause, Rules};
 
 pub const IDLE: Duration = Duration::from_secs(30 * 60);
@@ -67,17 +69,6 @@ struct Unit {
 struct Shelf {
     by_last_use: BTreeSet<(u64, UnitId)>,
     bytes: u64,
-}
-
-struct Account {
-    shelf: Shelf,
-    snapshot_bytes: u64,
-    /// Grows by at most `snapshot_bytes` an epoch, so it measures time in epochs.
-    refused: u64,
-    last_active: Instant,
-    has_claimed: bool,
-    /// Packs that it reads but does not hold on to, since much of each is not in its snapshot.
-    disowned: HashSet<UnitId>,
 }
 
 /// The books of one tier. What it admits never adds up to more than the budget.
@@ -148,49 +139,6 @@ impl Ledger {
         }
     }
 
-    /// Nothing is evicted until the new holder has [claimed](Self::claim) what is already here.
-    pub fn join(&mut self, holder: Holder, snapshot_bytes: u64, now: Instant) {
-        let account = Account {
-            shelf: Shelf::default(),
-            snapshot_bytes,
-            refused: 0,
-            last_active: now,
-            has_claimed: false,
-            disowned: HashSet::new(),
-        };
-        self.accounts.entry(holder).or_insert(account);
-    }
-
-    /// `wanted` of the unit's `objects` are in the holder's snapshot. A pack that refreshes have left
-    /// a quarter dead stays readable, but makes room first: that is how packs are compacted.
-    pub fn claim(&mut self, holder: Holder, id: UnitId, wanted: usize, objects: usize) {
-        let account = self.accounts.get_mut(&holder);
-        // A unit that it made itself may have grown since it was counted.
-        let is_older = self
-            .units
-            .get(&id)
-            .is_some_and(|unit| unit.maker != Some(holder));
-        let Some(account) = account.filter(|_| is_older) else {
-            return;
-        };
-        let is_worth_holding = wanted * 4 > objects * 3;
-        if !is_worth_holding {
-            account.disowned.insert(id);
-        }
-        self.update(id, |unit| {
-            unit.holders.retain(|&other| other != holder);
-            if is_worth_holding {
-                unit.holders.insert(0, holder);
-            }
-        });
-    }
-
-    pub fn finish_claims(&mut self, holder: Holder) {
-        if let Some(account) = self.accounts.get_mut(&holder) {
-            account.has_claimed = true;
-        }
-    }
-
     pub fn leave(&mut self, holder: Holder) {
         for id in self.held_by(holder) {
             self.update(id, |unit| unit.holders.retain(|&other| other != holder));
@@ -219,14 +167,6 @@ impl Ledger {
                 unit.refused_at_use = refused;
             }
         });
-    }
-
-    /// For a mount that ends. Reads from the page cache are not seen, so all that it holds may have
-    /// been in use until now.
-    pub fn touch_all(&mut self, holder: Holder, now: Instant) {
-        for id in self.held_by(holder) {
-            self.touch(holder, id, now);
-        }
     }
 
     /// Whether to write down that the unit is in use, for the next process. True only now and then.
@@ -300,18 +240,6 @@ impl Ledger {
     fn may_evict(&self) -> bool {
         self.accounts.values().all(|account| account.has_claimed)
             && self.keepers.values().all(|keeper| keeper.has_counted)
-    }
-
-    /// Least recently used first.
-    fn held_by(&self, holder: Holder) -> Vec<UnitId> {
-        if !self.accounts.contains_key(&holder) {
-            return Vec::new();
-        }
-        let units = self.units.iter();
-        let held = units.filter(|(_, unit)| unit.holders.contains(&holder));
-        let mut held: Vec<_> = held.map(|(&id, unit)| (unit.last_use, id)).collect();
-        held.sort_unstable();
-        held.into_iter().map(|(_, id)| id).collect()
     }
 
     /// Takes a unit off its shelf, changes it, and puts it where it then belongs.

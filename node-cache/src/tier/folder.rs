@@ -8,6 +8,7 @@ use std::os::unix::fs::FileExt;
 
 use bytes::Bytes;
 use larder_core::eviction::UnitId;
+use parking_lot::RwLock;
 use rustix::buffer::spare_capacity;
 use rustix::fs::{AtFlags, Dir, Mode, OFlags};
 use rustix::io::{Errno, retry_on_intr};
@@ -34,11 +35,26 @@ fn unit_named(name: &str) -> Option<UnitId> {
     (is_ours && unit.0 < u64::MAX / 2).then_some(unit)
 }
 
-pub struct Folder(OwnedFd);
+type Remake = Box<dyn Fn() -> io::Result<OwnedFd> + Send + Sync>;
+
+pub struct Folder {
+    fd: RwLock<OwnedFd>,
+    remake: Option<Remake>,
+}
 
 impl Folder {
     pub fn new(folder: OwnedFd) -> Self {
-        Self(folder)
+        let fd = RwLock::new(folder);
+        Self { fd, remake: None }
+    }
+
+    /// How to get another, if somebody who wipes the cache deletes the folder itself.
+    pub fn remade_by(
+        self,
+        remake: impl Fn() -> io::Result<OwnedFd> + Send + Sync + 'static,
+    ) -> Self {
+        let remake = Some(Box::new(remake) as Remake);
+        Self { remake, ..self }
     }
 
     /// Oldest first.
@@ -54,8 +70,11 @@ impl Folder {
     /// Whether a file of the unit is gone for certain.
     pub fn lacks(&self, unit: UnitId) -> bool {
         [Part::Data, Part::Toc].into_iter().any(|part| {
-            let found =
-                rustix::fs::statat(&self.0, file_name(unit, part), AtFlags::SYMLINK_NOFOLLOW);
+            let found = rustix::fs::statat(
+                &*self.fd.read(),
+                file_name(unit, part),
+                AtFlags::SYMLINK_NOFOLLOW,
+            );
             matches!(found, Err(Errno::NOENT))
         })
     }
@@ -71,7 +90,14 @@ impl Folder {
     /// `toc` is how the table starts, and zeros fill it up to `toc_len`.
     pub fn create(&self, unit: UnitId, toc: &[u8], toc_len: u64) -> io::Result<()> {
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC;
-        self.open_name(&file_name(unit, Part::Data), flags)?;
+        let create_data = || self.open_name(&file_name(unit, Part::Data), flags);
+        match (create_data(), &self.remake) {
+            (Err(error), Some(remake)) if error.kind() == io::ErrorKind::NotFound => {
+                *self.fd.write() = remake()?;
+                create_data()?
+            }
+            (created, _) => created?,
+        };
         let table = self.open_name(&file_name(unit, Part::Toc), flags)?;
         table.write_all_at(toc, 0)?;
         table.set_len(toc_len)
@@ -79,7 +105,7 @@ impl Folder {
 
     pub fn delete(&self, unit: UnitId) -> io::Result<()> {
         for part in [Part::Toc, Part::Data] {
-            match rustix::fs::unlinkat(&self.0, file_name(unit, part), AtFlags::empty()) {
+            match rustix::fs::unlinkat(&*self.fd.read(), file_name(unit, part), AtFlags::empty()) {
                 Ok(()) | Err(Errno::NOENT) => {}
                 Err(errno) => return Err(errno.into()),
             }
@@ -89,7 +115,7 @@ impl Folder {
 
     fn open_name(&self, name: &str, flags: OFlags) -> io::Result<File> {
         let flags = flags | OFlags::CLOEXEC | OFlags::NOFOLLOW | OFlags::NOATIME;
-        Ok(rustix::fs::openat(&self.0, name, flags, Mode::RUSR | Mode::WUSR)?.into())
+        Ok(rustix::fs::openat(&*self.fd.read(), name, flags, Mode::RUSR | Mode::WUSR)?.into())
     }
 }
 

@@ -8,13 +8,14 @@ use std::path::{Path, PathBuf};
 
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags};
 
+use super::folder::Folder;
 use crate::Error;
 
 const OVERLAYFS: u64 = 0x794c_7630;
 
 /// `blocks` in the cache folder, locked against other daemons.
 pub struct DiskHome {
-    path: PathBuf,
+    cache_dir: PathBuf,
     folder: File,
 }
 
@@ -31,25 +32,26 @@ impl DiskHome {
             Err(TryLockError::Error(error)) => return Err(unusable(error)),
         }
         tempfile::tempfile_in(&path).map_err(unusable)?;
-        Ok(Self { path, folder })
+        let cache_dir = cache_dir.to_owned();
+        Ok(Self { cache_dir, folder })
     }
 
-    pub fn folder(&self) -> io::Result<OwnedFd> {
-        Ok(self.folder.try_clone()?.into())
+    pub fn folder(&self) -> io::Result<Folder> {
+        let cache_dir = self.cache_dir.clone();
+        let remake = move || match cache_dir.is_dir() {
+            true => Ok(Self::open(&cache_dir)
+                .map_err(io::Error::other)?
+                .folder
+                .into()),
+            false => Err(io::ErrorKind::NotFound.into()),
+        };
+        Ok(Folder::new(self.folder.try_clone()?.into()).remade_by(remake))
     }
 
-    /// What the file system has free, and what the tier has there already.
-    pub fn room(&self) -> io::Result<u64> {
+    /// What the file system has free.
+    pub fn free(&self) -> io::Result<u64> {
         let usage = rustix::fs::fstatvfs(&self.folder)?;
-        let files = self
-            .path
-            .read_dir()?
-            .filter_map(|entry| entry.ok()?.metadata().ok());
-        let held: u64 = files.map(|file| file.blocks() * 512).sum();
-        Ok(usage
-            .f_bavail
-            .saturating_mul(usage.f_frsize)
-            .saturating_add(held))
+        Ok(usage.f_bavail.saturating_mul(usage.f_frsize))
     }
 
     /// How many file systems the mount is stacked on when it passes a file of this tier through.
@@ -84,8 +86,8 @@ impl MemoryHome {
         Ok(Self { folder, path })
     }
 
-    pub fn folder(&self) -> io::Result<OwnedFd> {
-        self.folder.try_clone()
+    pub fn folder(&self) -> io::Result<Folder> {
+        self.folder.try_clone().map(Folder::new)
     }
 
     /// A write into a hole of a file may take a whole huge page.

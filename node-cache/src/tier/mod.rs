@@ -19,7 +19,6 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
@@ -34,7 +33,7 @@ use self::folder::{Folder, Part, read_exactly};
 pub use self::homes::{DiskHome, MemoryHome};
 pub use self::store::{Chunks, Stored};
 use self::toc::SUM_LEN;
-pub use self::toc::{Sum, checksum};
+use self::toc::checksum;
 pub use self::whole::{Whole, WholeFile};
 use crate::metrics::TierMetrics;
 
@@ -55,15 +54,15 @@ pub struct Tier {
 }
 
 impl Tier {
-    /// Blocks while it reads what an earlier process left in the folder.
+    /// Blocks while it reads what an earlier process left in the folder. `budget` is told how many
+    /// bytes of the file system that takes.
     pub fn open(
-        folder: OwnedFd,
-        budget: u64,
+        folder: Folder,
+        budget: impl FnOnce(u64) -> u64,
         granule: u64,
         metrics: TierMetrics,
     ) -> io::Result<Arc<Self>> {
-        let folder = Folder::new(folder);
-        let contents = restore::restore(&folder, budget)?;
+        let (contents, budget) = restore::restore(&folder, budget)?;
         metrics.capacity.set(budget.try_into().unwrap_or(i64::MAX));
         metrics.used.set(contents.ledger.used() as i64);
         Ok(Arc::new(Self {

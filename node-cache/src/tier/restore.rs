@@ -5,23 +5,31 @@ use std::os::unix::fs::MetadataExt;
 use std::time::{Instant, SystemTime};
 
 use larder_core::chunk::{CHUNK, SMALL};
-use larder_core::eviction::UnitId;
+use larder_core::eviction::{Ledger, UnitId};
 
 use super::contents::{Contents, Large, Slot, Unit};
 use super::folder::{Folder, Part};
 use super::store::{UNIT_OVERHEAD, chunk_cost};
 use super::toc::{self, HEADER, Record};
 
+/// A unit that an earlier process left.
+struct Left {
+    unit: UnitId,
+    /// Its part of the budget.
+    cost: u64,
+    on_disk: u64,
+    last_use: SystemTime,
+}
+
 /// Deletes units that cannot be read, and the longest idle of the rest if the budget has shrunk.
-pub fn restore(folder: &Folder, budget: u64) -> io::Result<Contents> {
-    let (mut contents, mut found, mut doomed) = (Contents::new(budget), Vec::new(), Vec::new());
+/// Also returns the budget.
+pub fn restore(folder: &Folder, budget: impl FnOnce(u64) -> u64) -> io::Result<(Contents, u64)> {
+    let (mut contents, mut found, mut doomed) = (Contents::new(0), Vec::new(), Vec::new());
     // In the order of their making, so that of two copies of an object the later one counts.
     for unit in folder.units()? {
         contents.next_unit = UnitId(unit.0 + 1);
         match load(folder, unit, &mut contents) {
-            Ok((cost, used)) if contents.units.contains_key(&unit) => {
-                found.push((used, unit, cost))
-            }
+            Ok(left) if contents.units.contains_key(&unit) => found.push(left),
             Ok(_) => doomed.push(unit),
             Err(error) => {
                 tracing::warn!(unit = unit.0, %error, "dropping a cache file that cannot be read");
@@ -29,11 +37,19 @@ pub fn restore(folder: &Folder, budget: u64) -> io::Result<Contents> {
             }
         }
     }
-    found.sort_unstable();
+    let budget = budget(found.iter().map(|left| left.on_disk).sum());
+    contents.ledger = Ledger::new(budget);
+    found.sort_by_key(|left| left.last_use);
     let (now, wall_clock) = (Instant::now(), SystemTime::now());
-    for (used, unit, cost) in found {
+    for Left {
+        unit,
+        cost,
+        last_use,
+        ..
+    } in found
+    {
         doomed.extend(contents.ledger.restore(unit, cost));
-        let idle = wall_clock.duration_since(used).unwrap_or_default();
+        let idle = wall_clock.duration_since(last_use).unwrap_or_default();
         contents
             .ledger
             .backdate(unit, now.checked_sub(idle).unwrap_or(now));
@@ -42,11 +58,10 @@ pub fn restore(folder: &Folder, budget: u64) -> io::Result<Contents> {
         contents.forget_unit(unit);
         folder.delete(unit)?;
     }
-    Ok(contents)
+    Ok((contents, budget))
 }
 
-/// Returns the room that the unit takes, and its last use.
-fn load(folder: &Folder, unit: UnitId, contents: &mut Contents) -> io::Result<(u64, SystemTime)> {
+fn load(folder: &Folder, unit: UnitId, contents: &mut Contents) -> io::Result<Left> {
     let table = folder.open(unit, Part::Toc)?;
     let (data, toc) = (
         folder.open(unit, Part::Data)?.metadata()?,
@@ -78,9 +93,14 @@ fn load(folder: &Folder, unit: UnitId, contents: &mut Contents) -> io::Result<(u
             contents.publish(record.object, slot, present.iter().copied());
         }
     })?;
-    // A crash can leave bytes that no record owns up to.
-    let cost = cost.max((data.blocks() + toc.blocks()) * 512);
-    Ok((cost, toc.modified()?))
+    let on_disk = (data.blocks() + toc.blocks()) * 512;
+    Ok(Left {
+        unit,
+        // A crash can leave bytes that no record owns up to.
+        cost: cost.max(on_disk),
+        on_disk,
+        last_use: toc.modified()?,
+    })
 }
 
 fn slot_of(unit: UnitId, record: &Record, at: u64) -> Option<Slot> {

@@ -16,7 +16,8 @@ const LARGE: u64 = SMALL + 3 * CHUNK + 5;
 
 fn open(folder: &Path, budget: u64) -> Arc<Tier> {
     let (_, [metrics, _]) = Metrics::register(&mut Registry::default());
-    let tier = Tier::open(File::open(folder).unwrap().into(), budget, CHUNK, metrics).unwrap();
+    let folder = Folder::new(File::open(folder).unwrap().into());
+    let tier = Tier::open(folder, |_| budget, CHUNK, metrics).unwrap();
     tier.join(HOLDER, u64::MAX);
     tier.claim(HOLDER, Claims::new());
     tier
