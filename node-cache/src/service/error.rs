@@ -1,4 +1,5 @@
-//! Why a volume cannot be mounted. The message ends up in the pod's FailedMount event.
+//! Why a volume cannot be mounted, or a Task cannot start. The message ends up in the pod's
+//! FailedMount event, or in the DatasetCache's status.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -37,6 +38,16 @@ pub enum Error {
     Withdrawn,
     #[error("the daemon's gRPC server failed: {0}")]
     Serve(String),
+    #[error(
+        "the operator gave this node no credentials for the Dataset. Check that the Dataset is Ready, \
+         and that its Secret exists."
+    )]
+    NoGrant,
+    #[error(
+        "this node could not set up the Region's store in time. Check the store's endpoint and \
+         credentials."
+    )]
+    StoreSilent,
 }
 
 impl Error {
@@ -50,8 +61,8 @@ impl Error {
     pub(super) fn code(&self) -> Code {
         match self {
             Self::Refused { code, .. } => *code,
-            Self::Unreachable { .. } | Self::StillMounting => Code::Unavailable,
-            Self::BadAddress(_) | Self::Source(_) => Code::FailedPrecondition,
+            Self::Unreachable { .. } | Self::StillMounting | Self::StoreSilent => Code::Unavailable,
+            Self::BadAddress(_) | Self::Source(_) | Self::NoGrant => Code::FailedPrecondition,
             Self::BadIndex { .. } => Code::DataLoss,
             Self::Withdrawn => Code::Aborted,
             Self::Malformed(_) | Self::File { .. } | Self::Mount(_) | Self::Serve(_) => {

@@ -7,10 +7,14 @@ use std::fs::{self, DirBuilder, File};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::pin::pin;
 use std::time::SystemTime;
 
+use bytes::Bytes;
+use futures::stream::{Stream, TryStreamExt, try_unfold};
 use larder_core::SnapshotId;
 use larder_core::index::Index;
+use larder_origin::Body;
 use larder_proto::operator::GetIndexRequest;
 use tempfile::NamedTempFile;
 use tokio::io::AsyncWriteExt;
@@ -21,7 +25,7 @@ use super::Error;
 use super::operator::Operator;
 use crate::map_index;
 
-/// Bounds on the indexes that no mount uses.
+/// Bounds on the indexes that no mount and no Task uses.
 const MAX_IDLE_BYTES: u64 = 1 << 30;
 const MAX_IDLE_COUNT: usize = 256;
 /// Above what the most files that a snapshot may have would take.
@@ -58,25 +62,52 @@ impl Indexes {
         spawn_blocking(load).await.ok()?
     }
 
-    /// No `fsync`: each load checks the hash, and so finds what a power cut has torn.
     pub async fn download(
         &self,
         id: SnapshotId,
         wish: GetIndexRequest,
         operator: &Operator,
     ) -> Result<Index, Error> {
+        let chunks = operator.get_index(wish).await?;
+        let pieces = try_unfold((chunks, 0), |(mut chunks, before)| async move {
+            let Some(chunk) = operator.next_chunk(&mut chunks).await? else {
+                return Ok(None);
+            };
+            match before + chunk.data.len() as u64 {
+                received if received > chunk.total_size => Err(Error::Malformed("index size")),
+                received => Ok(Some((chunk.data, (chunks, received)))),
+            }
+        });
+        self.receive(id, pieces).await
+    }
+
+    /// From the Region's store.
+    pub async fn copy(&self, id: SnapshotId, body: Body) -> Result<Index, Error> {
+        let pieces = try_unfold(body, |mut body| async move {
+            Ok(body.next().await?.map(|piece| (piece, body)))
+        });
+        self.receive(id, pieces).await
+    }
+
+    /// No `fsync`: each load checks the hash, and so finds what a power cut has torn.
+    async fn receive(
+        &self,
+        id: SnapshotId,
+        pieces: impl Stream<Item = Result<Bytes, Error>>,
+    ) -> Result<Index, Error> {
         let failed = Error::file(&self.dir);
-        let mut chunks = operator.get_index(wish).await?;
+        // Somebody may have wiped the cache folder.
+        make_folder(&self.dir).map_err(&failed)?;
         let partial = NamedTempFile::with_prefix_in(PARTIAL_PREFIX, &self.dir).map_err(&failed)?;
         let (file, partial) = partial.into_parts();
         let mut file = tokio::fs::File::from_std(file);
-        let mut received = 0;
-        while let Some(chunk) = operator.next_chunk(&mut chunks).await? {
-            received += chunk.data.len() as u64;
-            if received > chunk.total_size.min(MAX_INDEX_SIZE) {
+        let (mut pieces, mut received) = (pin!(pieces), 0);
+        while let Some(piece) = pieces.try_next().await? {
+            received += piece.len() as u64;
+            if received > MAX_INDEX_SIZE {
                 return Err(Error::Malformed("index size"));
             }
-            file.write_all(&chunk.data).await.map_err(&failed)?;
+            file.write_all(&piece).await.map_err(&failed)?;
         }
         file.flush().await.map_err(&failed)?;
         let file = file.into_std().await;
@@ -96,9 +127,13 @@ impl Indexes {
     }
 }
 
+fn make_folder(dir: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(dir)
+}
+
 /// Makes the folder, or clears it of downloads that a crash cut short.
 fn prepare(dir: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
+    make_folder(dir)?;
     for entry in fs::read_dir(dir)? {
         let entry = entry?;
         let name = entry.file_name();
@@ -120,6 +155,7 @@ fn verify(file: &File, id: SnapshotId) -> Result<Index, Error> {
 
 fn prune(dir: &Path, in_use: &HashSet<SnapshotId>) -> io::Result<Vec<SnapshotId>> {
     let (mut held, mut idle) = (Vec::new(), Vec::new());
+    make_folder(dir)?;
     for entry in fs::read_dir(dir)? {
         let entry = entry?;
         let id = entry.file_name().to_string_lossy().parse();

@@ -1,14 +1,22 @@
-//! The daemon in Kubernetes: mounts snapshots for the CSI plugin, as the operator resolves them.
-//! Reads never wait for the operator, so mounted jobs go on without it.
+//! The daemon in Kubernetes: mounts snapshots for the CSI plugin, as the operator resolves them, and
+//! carries out its Plan. Reads never wait for the operator, so mounted jobs go on without it.
 
+mod duties;
 mod error;
 mod indexes;
+mod job;
 mod operator;
+mod prepare;
 mod shared_mount;
+mod shelves;
+mod sources;
+mod store;
 mod sync;
 mod table;
+mod tasks;
 #[cfg(test)]
 mod tests;
+mod tiers;
 mod volumes;
 
 use std::fs::{self, DirBuilder};
@@ -28,10 +36,13 @@ use tokio_stream::wrappers::UnixListenerStream;
 use tonic::transport::Server;
 use tracing::{info, warn};
 
+use self::duties::Duties;
 pub use self::error::Error;
 use self::indexes::Indexes;
 use self::operator::Operator;
 pub use self::operator::OperatorConfig;
+use self::shelves::Shelves;
+use self::sources::Sources;
 use self::sync::Outbox;
 use self::volumes::Volumes;
 use crate::Node;
@@ -48,6 +59,8 @@ struct Context {
     node: Node,
     operator: Operator,
     indexes: Indexes,
+    sources: Sources,
+    shelves: Shelves,
     outbox: Outbox,
     mounts_dir: PathBuf,
 }
@@ -68,6 +81,8 @@ impl Service {
             node,
             operator: Operator::new(config.operator)?,
             indexes: Indexes::open(config.cache_dir.join("indexes"))?,
+            sources: Sources::default(),
+            shelves: Shelves::default(),
             outbox: Outbox::default(),
             mounts_dir,
         });
@@ -90,6 +105,7 @@ impl Service {
     /// Serves until `stop`, and then unmounts all that it mounted.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<(), Error> {
         let volumes = Volumes::new(self.context.clone());
+        let duties = Duties::new(self.context.clone());
         let server = Server::builder()
             .add_service(DaemonServer::new(volumes.clone()))
             .serve_with_incoming(UnixListenerStream::new(self.listener));
@@ -97,10 +113,11 @@ impl Service {
         let result = tokio::select! {
             result = server => result.map_err(|cause| Error::Serve(cause.to_string())),
             never = volumes.reconcile() => match never {},
-            never = sync::run(&self.context, &volumes, &self.operator_connected) => match never {},
+            never = duties.run() => match never {},
+            never = sync::run(&self.context, &volumes, &duties, &self.operator_connected) => match never {},
             () = stop => Ok(()),
         };
-        drop(self.socket);
+        drop((self.socket, duties));
         volumes.close().await;
         self.context.node.settle().await;
         result

@@ -1,5 +1,5 @@
-//! Keeps the operator told of this node's mounts, indexes and failed reads, and takes back fresh
-//! credentials and its wishes for indexes.
+//! Keeps the operator told of this node's mounts, Tasks, tiers, indexes and failed reads, and takes
+//! back its Plan, fresh credentials and its wishes for indexes.
 
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
@@ -14,7 +14,9 @@ use tokio::time::{sleep, timeout};
 use tonic::Code;
 use tracing::{info, warn};
 
+use super::duties::Duties;
 use super::table::Key;
+use super::tiers::{self, Evictions};
 use super::volumes::Volumes;
 use super::{Context, Error};
 use crate::Problem;
@@ -93,30 +95,44 @@ where
     }
 }
 
-pub async fn run(cx: &Context, volumes: &Volumes, connected: &Gauge) -> Infallible {
+pub async fn run(
+    cx: &Context,
+    volumes: &Volumes,
+    duties: &Duties,
+    connected: &Gauge,
+) -> Infallible {
     // A long upload must not hold up reports.
     let wanted = watch::Sender::new(Vec::new());
     tokio::select! {
         never = upload(cx, &wanted) => never,
-        never = keep_reporting(cx, volumes, connected, &wanted) => never,
+        never = keep_reporting(cx, volumes, duties, connected, &wanted) => never,
     }
 }
 
 async fn keep_reporting(
     cx: &Context,
     volumes: &Volumes,
+    duties: &Duties,
     connected: &Gauge,
     wanted: &watch::Sender<Vec<String>>,
 ) -> Infallible {
-    let mut last_failure = None;
+    let (mut last_failure, mut evictions) = (None, Evictions::default());
     loop {
-        let pause = match report(cx, volumes).await {
+        let sent = Instant::now();
+        let pause = match report(cx, volumes, duties, &mut evictions).await {
             Ok(answer) => {
                 if connected.set(1) == 0 {
                     info!("connected to the operator");
                 }
                 last_failure = None;
-                answer.grants.iter().for_each(|grant| volumes.apply(grant));
+                evictions = Evictions::default();
+                answer
+                    .grants
+                    .iter()
+                    .for_each(|grant| cx.sources.rotate(grant));
+                if let Some(plan) = answer.plan {
+                    duties.follow(plan, &answer.grants, sent).await;
+                }
                 wanted.send_replace(answer.wanted_indexes);
                 Duration::from_secs(answer.next_sync_seconds.into()).min(MAX_PAUSE)
             }
@@ -130,14 +146,21 @@ async fn keep_reporting(
                 MIN_PAUSE
             }
         };
+        cx.shelves.end_report();
         sleep(MIN_PAUSE).await;
         let _ = timeout(pause.saturating_sub(MIN_PAUSE), cx.outbox.news.notified()).await;
     }
 }
 
-async fn report(cx: &Context, volumes: &Volumes) -> Result<SyncResponse, Error> {
+async fn report(
+    cx: &Context,
+    volumes: &Volumes,
+    duties: &Duties,
+    evictions: &mut Evictions,
+) -> Result<SyncResponse, Error> {
     let in_use = volumes.in_use();
-    let ids = in_use.iter().map(|(key, _)| key.id).collect();
+    let ids = in_use.iter().map(|(key, _)| key.id);
+    let ids = ids.chain(duties.indexes()).collect();
     // A broken cache disk must not cut the mounts off from fresh credentials.
     let held = cx.indexes.prune(ids).await.unwrap_or_else(|error| {
         warn!("{error}");
@@ -147,12 +170,17 @@ async fn report(cx: &Context, volumes: &Volumes) -> Result<SyncResponse, Error> 
         snapshot: Some(key.snapshot()),
         pods,
     });
+    let mounts: Vec<_> = mounts.collect();
     let problems = std::mem::take(&mut *cx.outbox.problems.lock());
     let request = SyncRequest {
-        mounts: mounts.collect(),
+        lingering: cx.shelves.lingering(&mounts),
+        mounts,
         held_indexes: held.iter().map(ToString::to_string).collect(),
         problems: problems.clone(),
-        ..Default::default()
+        tiers: tiers::usage(&cx.node),
+        tasks: duties.reports(),
+        writing: cx.shelves.begin_report(),
+        evictions: evictions.gather(&cx.node),
     };
     let answer = cx.operator.sync(request).await;
     answer.inspect_err(|_| cx.outbox.queue(problems))

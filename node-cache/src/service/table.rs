@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 use larder_core::SnapshotId;
 use larder_proto::operator::{Dataset, Pod, Snapshot, Source};
 
+use super::Error;
+
 /// How long the plugin has to bind a mount that it was offered.
 const BIND_GRACE: Duration = Duration::from_secs(10);
 
@@ -20,6 +22,14 @@ pub struct Key {
 }
 
 impl Key {
+    pub fn parse(snapshot: Snapshot, source: Option<Source>) -> Result<Self, Error> {
+        Ok(Self {
+            dataset: snapshot.dataset.ok_or(Error::Malformed("Dataset"))?,
+            id: (snapshot.id.parse()).map_err(|_| Error::Malformed("snapshot id"))?,
+            source: source.ok_or(Error::Malformed("source"))?,
+        })
+    }
+
     pub fn snapshot(&self) -> Snapshot {
         Snapshot {
             dataset: Some(self.dataset.clone()),

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use futures::future::join_all;
 use larder_proto::daemon::daemon_server::Daemon;
 use larder_proto::daemon::{AcquireRequest, AcquireResponse, ReleaseRequest, ReleaseResponse};
-use larder_proto::operator::{Credentials, Grant, Pod, ResolveRequest, ResolveResponse, Source};
+use larder_proto::operator::{Credentials, Pod, ResolveRequest};
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 use tonic::{Request, Response, Status};
@@ -17,7 +17,7 @@ use tracing::info;
 
 use super::shared_mount::{Location, SharedMount};
 use super::table::{Key, Table};
-use super::{Context, Error, sync};
+use super::{Context, Error, shelves, sync};
 
 /// Shorter than the plugin waits, so that the pod's event gives the true cause.
 const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(90);
@@ -44,9 +44,16 @@ impl Volumes {
 
     async fn mount(self, target: PathBuf, claim: ResolveRequest) -> Result<Location, Error> {
         let pod = claim.pod.clone().ok_or(Error::Malformed("pod"))?;
-        let resolve = || self.cx.operator.resolve(claim.clone());
-        let (key, credentials) = parse(sync::patiently(&self.cx.outbox, resolve).await?)?;
-        let joined = self.with(|table| Some(self.join(table, &target, pod, key, credentials)));
+        let resolve = || async {
+            let sent = Instant::now();
+            Ok((self.cx.operator.resolve(claim.clone()).await?, sent))
+        };
+        let (answer, sent) = sync::patiently(&self.cx.outbox, resolve).await?;
+        let key = Key::parse(answer.snapshot.unwrap_or_default(), answer.source)?;
+        let offer = answer.store.zip(answer.shelf);
+        let shelf = self.cx.shelves.for_mount(key.snapshot(), offer, sent).await;
+        let access = (answer.credentials.unwrap_or_default(), shelf);
+        let joined = self.with(|table| Some(self.join(table, &target, pod, key, access)));
         let (mount, unused) = joined.ok_or(Error::Withdrawn)?;
         self.retire(unused).await;
         match mount.ready().await {
@@ -71,7 +78,7 @@ impl Volumes {
         target: &Path,
         pod: Pod,
         key: Key,
-        credentials: Credentials,
+        (credentials, shelf): (Credentials, shelves::Handle),
     ) -> (SharedMount, Option<SharedMount>) {
         let mut entries = table.entries().iter();
         let mount = match entries.find(|entry| entry.key == key && entry.mount.is_usable()) {
@@ -79,7 +86,10 @@ impl Volumes {
                 entry.mount.set_credentials(&credentials);
                 entry.mount.clone()
             }
-            None => SharedMount::start(self.cx.clone(), key.clone(), pod.clone(), credentials),
+            None => {
+                let source = self.cx.sources.link(key.clone(), credentials);
+                SharedMount::start(self.cx.clone(), source, shelf, pod.clone())
+            }
         };
         let unused = table.attach(target, pod, key, &mount);
         (mount, unused)
@@ -125,45 +135,12 @@ impl Volumes {
         self.with(list).unwrap_or_default()
     }
 
-    pub fn apply(&self, grant: &Grant) {
-        let (Some(dataset), Some(source), Some(credentials)) =
-            (&grant.dataset, &grant.source, &grant.credentials)
-        else {
-            return;
-        };
-        for entry in self.table.lock().iter().flat_map(Table::entries) {
-            if entry.key.dataset == *dataset && is_same_store(&entry.key.source, source) {
-                entry.mount.set_credentials(credentials);
-            }
-        }
-    }
-
     /// Unmounts everything, and mounts nothing more.
     pub async fn close(&self) {
         let table = self.table.lock().take();
         let entries = table.iter().flat_map(Table::entries);
         join_all(entries.map(|entry| entry.mount.retire())).await;
     }
-}
-
-/// A region only says how to reach the bucket, so an edit of it must not end a mount's rotation.
-fn is_same_store(mounted: &Source, granted: &Source) -> bool {
-    let region = mounted.region.clone();
-    *mounted
-        == Source {
-            region,
-            ..granted.clone()
-        }
-}
-
-fn parse(resolved: ResolveResponse) -> Result<(Key, Credentials), Error> {
-    let snapshot = resolved.snapshot.unwrap_or_default();
-    let key = Key {
-        dataset: snapshot.dataset.ok_or(Error::Malformed("Dataset"))?,
-        id: (snapshot.id.parse()).map_err(|_| Error::Malformed("snapshot id"))?,
-        source: resolved.source.ok_or(Error::Malformed("source"))?,
-    };
-    Ok((key, resolved.credentials.unwrap_or_default()))
 }
 
 #[tonic::async_trait]

@@ -2,6 +2,8 @@
 
 mod operator;
 mod rig;
+mod store;
+mod tasks;
 
 use std::fs;
 
@@ -176,9 +178,7 @@ async fn rotated_credentials_reach_a_live_mount_unless_its_endpoint_is_an_old_on
         datasets.get_mut("same").unwrap().0.region = Some("eu-west-1".into());
     }
     rig.set_key("SECOND");
-    // The first of two more reports was answered with the new key.
-    let before = rig.operator.script().reports.len();
-    eventually(|| rig.operator.script().reports.len() >= before + 2);
+    rig.catch_up();
     rig.bucket.on_request(|request| {
         let is_new = request.header("authorization")?.contains("SECOND");
         (is_new != request.key.starts_with(b"same")).then_some(Fault::Status(403))

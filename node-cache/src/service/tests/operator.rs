@@ -29,6 +29,10 @@ pub struct Script {
     pub stalled: Vec<String>,
     pub unavailable_resolves: usize,
     pub wanted: Vec<String>,
+    pub plan: Option<Plan>,
+    /// As a new leader does. Resolve still gives the store and the shelf.
+    pub withholds_plan: bool,
+    pub extra_pause_seconds: u32,
 
     pub downloads: usize,
     pub reports: Vec<SyncRequest>,
@@ -97,6 +101,13 @@ impl FakeOperator {
 }
 
 impl Script {
+    pub fn snapshot(&self, name: &str) -> Option<Snapshot> {
+        Some(Snapshot {
+            dataset: self.grant(name)?.dataset,
+            id: self.datasets[name].1.to_string(),
+        })
+    }
+
     fn grant(&self, name: &str) -> Option<Grant> {
         Some(Grant {
             source: Some(self.datasets.get(name)?.0.clone()),
@@ -129,14 +140,16 @@ impl Operator for FakeOperator {
         }
         let grant = script.grant(&name);
         let grant = grant.ok_or_else(|| Status::not_found(format!("no Dataset {name}")))?;
+        let (snapshot, plan) = (
+            script.snapshot(&name),
+            script.plan.clone().unwrap_or_default(),
+        );
         Ok(Response::new(ResolveResponse {
-            snapshot: Some(Snapshot {
-                dataset: grant.dataset,
-                id: script.datasets[&name].1.to_string(),
-            }),
+            store: plan.store,
+            shelf: plan.shelves.into_iter().find(|it| it.snapshot == snapshot),
+            snapshot,
             source: grant.source,
             credentials: grant.credentials,
-            ..Default::default()
         }))
     }
 
@@ -169,8 +182,8 @@ impl Operator for FakeOperator {
         Ok(Response::new(SyncResponse {
             grants: names.filter_map(|name| script.grant(name)).collect(),
             wanted_indexes,
-            next_sync_seconds: 1,
-            ..Default::default()
+            next_sync_seconds: script.extra_pause_seconds + 1,
+            plan: script.plan.clone().filter(|_| !script.withholds_plan),
         }))
     }
 

@@ -4,12 +4,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
 
-use larder_core::{ByteSize, PathFilter, SnapshotId};
+use larder_core::blocks::Slots;
+use larder_core::index::Index;
+use larder_core::{ByteSize, PathFilter, Selection, SnapshotId};
 use larder_origin::{Credentials, Source, SourceSpec};
 use larder_proto::daemon::daemon_client::DaemonClient;
 use larder_proto::daemon::{AcquireRequest, AcquireResponse, ReleaseRequest};
 use larder_proto::layout::KubeletDir;
-use larder_proto::operator::{self as proto, Pod, ResolveRequest};
+use larder_proto::operator::{self as proto, Pod, ResolveRequest, SyncRequest, TaskReport};
 use larder_proto::{mount_point, socket};
 use larder_testbed::{S3Server, wait_until};
 use prometheus_client::registry::Registry;
@@ -43,7 +45,7 @@ impl Rig {
         let config = NodeConfig {
             cache_dir: root.path().join("cache"),
             disk_size: Some(ByteSize::new(64 << 20)),
-            memory_size: ByteSize::new(0),
+            memory_size: ByteSize::new(16 << 20),
         };
         let mut rig = Self {
             node: Node::open(config, &mut Registry::default()).await.unwrap(),
@@ -129,6 +131,63 @@ impl Rig {
         let datasets = &mut self.operator.script().datasets;
         datasets.insert(name.to_owned(), (source, id, index.into()));
         id
+    }
+
+    /// The disk tier's room that no mount and no Task holds.
+    pub fn disk_spare(&self) -> u64 {
+        self.node.tiers().next().unwrap().1.spare()
+    }
+
+    /// Changes the Plan, or makes the first.
+    pub fn plan(&self, change: impl FnOnce(&mut proto::Plan)) {
+        change(self.operator.script().plan.get_or_insert_default());
+    }
+
+    /// To keep all of the Dataset's present snapshot on disk.
+    pub fn task(&self, name: &str, revision: u64) -> proto::Task {
+        let snapshot = self.operator.script().snapshot(name);
+        proto::Task {
+            cache: name.to_owned(),
+            snapshot,
+            selection: self.everything(name),
+            tier: proto::Tier::Disk.into(),
+            keep_slots: Slots::all().to_bytes(),
+            revision,
+            ..Default::default()
+        }
+    }
+
+    pub fn everything(&self, name: &str) -> Vec<proto::EntryRange> {
+        let index = Index::open(self.operator.script().datasets[name].2.clone()).unwrap();
+        proto::to_ranges(&Selection::all(&index))
+    }
+
+    /// Waits for a report, from now on, that `wanted` accepts.
+    #[track_caller]
+    pub fn report(&self, wanted: impl Fn(&SyncRequest) -> bool) -> SyncRequest {
+        let before = self.operator.script().reports.len();
+        let find = || {
+            self.operator.script().reports[before..]
+                .iter()
+                .find(|it| wanted(it))
+                .cloned()
+        };
+        eventually(|| find().is_some());
+        find().unwrap()
+    }
+
+    /// Waits for a report on the one Task.
+    #[track_caller]
+    pub fn task_report(&self, wanted: impl Fn(&TaskReport) -> bool) -> TaskReport {
+        self.report(|it| it.tasks.iter().any(&wanted))
+            .tasks
+            .remove(0)
+    }
+
+    /// Waits until the daemon follows the script as it is now, and gives its next report.
+    pub fn catch_up(&self) -> SyncRequest {
+        self.report(|_| true);
+        self.report(|_| true)
     }
 
     fn client(&self) -> DaemonClient<Channel> {

@@ -1,0 +1,89 @@
+//! Carries out the operator's last Plan, also while the operator is away.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use larder_core::SnapshotId;
+use larder_core::eviction::Rules;
+use larder_proto::operator::{Grant, Plan, TaskReport};
+use parking_lot::Mutex;
+use tokio::task::spawn_blocking;
+use tokio::time::sleep;
+
+use super::tasks::Tasks;
+use super::{Context, tiers};
+
+const REVIEW_INTERVAL: Duration = Duration::from_millis(250);
+const TRIM_INTERVAL: Duration = Duration::from_secs(3);
+
+pub struct Duties {
+    cx: Arc<Context>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    tasks: Tasks,
+    rules: Option<Rules>,
+}
+
+impl Duties {
+    pub fn new(cx: Arc<Context>) -> Self {
+        let state = Mutex::default();
+        Self { cx, state }
+    }
+
+    /// `sent` is from before the report that `plan` answers was put together.
+    pub async fn follow(&self, plan: Plan, grants: &[Grant], sent: Instant) {
+        // First, so that a new Task finds the store, and keeps to the rate, from its first byte.
+        self.cx.shelves.follow(&plan, sent).await;
+        self.cx
+            .node
+            .set_hydration_rate(plan.hydration_bytes_per_second);
+        let mut state = self.state.lock();
+        state.tasks.follow(&self.cx, plan.tasks, grants);
+        state.rules = plan.eviction.map(tiers::rules);
+    }
+
+    pub fn reports(&self) -> Vec<TaskReport> {
+        self.state.lock().tasks.reports(&self.cx)
+    }
+
+    pub fn indexes(&self) -> Vec<SnapshotId> {
+        self.state.lock().tasks.indexes().collect()
+    }
+
+    pub async fn run(&self) -> Infallible {
+        tokio::select! {
+            never = self.keep_reviewing() => never,
+            never = self.keep_trimming() => never,
+        }
+    }
+
+    async fn keep_reviewing(&self) -> Infallible {
+        loop {
+            sleep(REVIEW_INTERVAL).await;
+            if self.state.lock().tasks.review(&self.cx) {
+                self.cx.outbox.hurry();
+            }
+        }
+    }
+
+    async fn keep_trimming(&self) -> Infallible {
+        loop {
+            sleep(TRIM_INTERVAL).await;
+            if let Some(rules) = self.rules_in_force() {
+                let node = self.cx.node.clone();
+                let trim = move || node.tiers().for_each(|(_, tier)| tier.trim(&rules));
+                // It fails only as the runtime ends.
+                let _ = spawn_blocking(trim).await;
+            }
+        }
+    }
+
+    fn rules_in_force(&self) -> Option<Rules> {
+        let state = self.state.lock();
+        state.rules.filter(|_| state.tasks.have_counted(&self.cx))
+    }
+}

@@ -1,0 +1,179 @@
+//! Each snapshot's one link to the Region's store, with the lease that the operator last gave for it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use larder_core::Selection;
+use larder_core::blocks::{ShelfId, UPLOAD_LIMIT};
+use larder_origin::Store;
+use larder_proto::operator::{self as proto, Plan, Snapshot, from_ranges};
+use parking_lot::Mutex;
+
+use super::Error;
+use super::store::StoreLink;
+use crate::{Regional, StoreAccess};
+
+#[derive(Default)]
+pub struct Shelves {
+    store: StoreLink,
+    entries: Mutex<HashMap<Snapshot, Entry>>,
+    /// When the last report ended, unless another is under way.
+    quiet_since: Mutex<Option<Instant>>,
+}
+
+/// Keeps the snapshot's link up to date for as long as it is held.
+pub struct Handle {
+    pub regional: Regional,
+    _user: Arc<()>,
+}
+
+#[derive(Default)]
+struct Entry {
+    regional: Regional,
+    /// Each [`Handle`] holds a clone of one of these.
+    mounts: Arc<()>,
+    tasks: Arc<()>,
+    shelf: Option<ShelfId>,
+    /// Until when an upload to each shelf that it had a lease for could be under way.
+    leased: HashMap<ShelfId, Instant>,
+}
+
+impl Shelves {
+    /// For a mount, by the answer to a Resolve that was sent at `sent`.
+    pub async fn for_mount(
+        &self,
+        snapshot: Snapshot,
+        offer: Option<(proto::Store, proto::Shelf)>,
+        sent: Instant,
+    ) -> Handle {
+        if let Some((store, _)) = &offer {
+            self.store.follow(Some(store), sent).await;
+        }
+        let mut entries = self.entries.lock();
+        let entry = entries.entry(snapshot).or_default();
+        if let Some((store, mut shelf)) = offer {
+            // A report that crossed the Resolve lacks this lease, and may have made the operator
+            // forget it. The next Plan brings another.
+            let is_known = self.quiet_since.lock().is_some_and(|since| since <= sent);
+            if !is_known {
+                shelf.writable.clear();
+            }
+            if is_known || entry.shelf.is_none() || !entry.is_used() {
+                entry.set(self.connected(Some(&store)), Some(&shelf), sent);
+            }
+        }
+        entry.handle(&entry.mounts)
+    }
+
+    pub fn for_task(&self, snapshot: Snapshot) -> Handle {
+        let mut entries = self.entries.lock();
+        let entry = entries.entry(snapshot).or_default();
+        entry.handle(&entry.tasks)
+    }
+
+    /// `sent` is from before the report was put together.
+    pub async fn follow(&self, plan: &Plan, sent: Instant) {
+        self.store.follow(plan.store.as_ref(), sent).await;
+        let store = self.connected(plan.store.as_ref());
+        let named = plan.shelves.iter();
+        let named: HashMap<_, _> = named
+            .filter_map(|shelf| Some((shelf.snapshot.as_ref()?, shelf)))
+            .collect();
+        let mut entries = self.entries.lock();
+        for &snapshot in named.keys() {
+            entries.entry(snapshot.clone()).or_default();
+        }
+        for (snapshot, entry) in entries.iter_mut() {
+            entry.set(store.clone(), named.get(snapshot).copied(), sent);
+        }
+    }
+
+    /// Ends the leases that nothing uses, and gives every shelf that could still be written to. The
+    /// operator counts their room as taken, so this errs only towards too many.
+    pub fn begin_report(&self) -> Vec<proto::Shelf> {
+        *self.quiet_since.lock() = None;
+        let (mut writing, now) = (Vec::new(), Instant::now());
+        self.entries.lock().retain(|snapshot, entry| {
+            let is_used = entry.is_used();
+            if !is_used {
+                entry.regional.set(None);
+            }
+            let may_write = entry.regional.may_write();
+            entry
+                .leased
+                .retain(|&id, &mut end| may_write && (Some(id) == entry.shelf || now < end));
+            writing.extend(entry.leased.keys().map(|id| proto::Shelf {
+                snapshot: Some(snapshot.clone()),
+                id: id.to_string(),
+                ..Default::default()
+            }));
+            is_used || may_write
+        });
+        writing
+    }
+
+    /// The report has failed, or its Plan has been followed.
+    pub fn end_report(&self) {
+        *self.quiet_since.lock() = Some(Instant::now());
+    }
+
+    /// The snapshots that a mount has a handle for, although no volume uses it.
+    pub fn lingering(&self, mounts: &[proto::Mount]) -> Vec<Snapshot> {
+        let is_mounted = |it| {
+            mounts
+                .iter()
+                .any(|mount| mount.snapshot.as_ref() == Some(it))
+        };
+        let entries = self.entries.lock();
+        let held = entries.iter().filter(|(_, entry)| is_held(&entry.mounts));
+        let snapshots = held.map(|(snapshot, _)| snapshot);
+        snapshots.filter(|&it| !is_mounted(it)).cloned().collect()
+    }
+
+    /// Why the store cannot be used at all.
+    pub fn store_failure(&self) -> Option<Error> {
+        self.store.failure()
+    }
+
+    fn connected(&self, store: Option<&proto::Store>) -> Option<Store> {
+        self.store.at(store?.location.as_ref()?)
+    }
+}
+
+fn is_held(users: &Arc<()>) -> bool {
+    Arc::strong_count(users) > 1
+}
+
+impl Entry {
+    fn is_used(&self) -> bool {
+        is_held(&self.mounts) || is_held(&self.tasks)
+    }
+
+    fn handle(&self, users: &Arc<()>) -> Handle {
+        Handle {
+            regional: self.regional.clone(),
+            _user: users.clone(),
+        }
+    }
+
+    /// With no `offer`, the shelf that it had can still be read.
+    fn set(&mut self, store: Option<Store>, offer: Option<&proto::Shelf>, sent: Instant) {
+        let offer = offer.and_then(|offer| Some((ShelfId::parse(&offer.id)?, offer)));
+        self.shelf = offer.map(|(id, _)| id).or(self.shelf);
+        let (writable, until) = offer.map_or((Selection::default(), sent), |(_, offer)| {
+            let lease = Duration::from_secs(offer.lease_seconds.into());
+            (from_ranges(&offer.writable), sent + lease)
+        });
+        if let Some((id, _)) = offer {
+            self.leased.insert(id, until + UPLOAD_LIMIT);
+        }
+        let access = store.zip(self.shelf).map(|(store, shelf)| StoreAccess {
+            store,
+            shelf,
+            writable,
+            until: Some(until),
+        });
+        self.regional.set(access);
+    }
+}
