@@ -33,7 +33,7 @@ use self::flights::Flights;
 pub use self::regional::{Regional, StoreAccess};
 pub use self::snapshot::{Problem, Snapshot};
 use self::warm::Warming;
-pub use self::warm::{Hydration, Prefetch, PrefetchProgress, Progress, Target, Wish, Work};
+pub use self::warm::{Hydration, Prefetch, Progress, Target, Wish, Work};
 use crate::metrics::Metrics;
 use crate::tier::Tier;
 

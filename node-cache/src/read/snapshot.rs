@@ -1,6 +1,6 @@
 //! Reads the files of one snapshot through the node's cache.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use larder_core::announce::Schedule;
-use larder_core::blocks::Member;
+use larder_core::blocks::{BlockStart, Member};
 use larder_core::eviction::Holder;
 use larder_core::hydration::headroom;
 use larder_core::index::{Entry, EntryId, Index, Kind};
@@ -62,6 +62,8 @@ pub struct Snapshot {
     pub(super) regional: Regional,
     pub(super) packs: PackDownloads,
     pub(super) fills: Mutex<Fills>,
+    /// For each block that could not be put together, the member that failed.
+    pub(super) culprits: Mutex<HashMap<BlockStart, usize>>,
     pub(super) hydrator: Mutex<Hydrator>,
     pub(super) headroom: u64,
     pub(super) patterns: Mutex<Patterns>,
@@ -90,6 +92,7 @@ impl Snapshot {
             regional,
             packs: PackDownloads::default(),
             fills: Mutex::default(),
+            culprits: Mutex::default(),
             hydrator: Mutex::new(Hydrator::new(spec.index.clone())),
             headroom: headroom(
                 spec.index.summary().bytes,

@@ -14,6 +14,9 @@ use tokio::sync::{OnceCell, watch};
 
 /// Readers leave a failing store alone for this long, so that they do not each wait for it.
 const REST: Duration = Duration::from_secs(10);
+/// Each upload that fails has wasted a download from the source, so they are tried ever more rarely.
+const FIRST_WRITE_REST: Duration = Duration::from_secs(2);
+const LONGEST_WRITE_REST: Duration = Duration::from_secs(120);
 /// After this long, another node may have written a block that was missing.
 const ABSENCE: Duration = Duration::from_secs(5);
 const MAX_ABSENT: usize = 16_384;
@@ -55,7 +58,15 @@ struct Link {
 struct State {
     access: Option<StoreAccess>,
     failed: Option<(Instant, Error)>,
+    refusal: Option<Refusal>,
     absent: HashMap<BlockStart, Instant>,
+}
+
+/// The latest upload, if it failed.
+struct Refusal {
+    at: Instant,
+    rest: Duration,
+    why: String,
 }
 
 /// A snapshot's folder in a store.
@@ -177,6 +188,19 @@ impl Regional {
         self.0.fillers.subscribe()
     }
 
+    /// Why `block` is not worth putting together now.
+    pub(in crate::read) fn obstacle(&self, block: &Block) -> Option<UploadError> {
+        if !self.is_writable(block) {
+            return Some(UploadError::NoLease);
+        }
+        let state = self.0.state.lock();
+        let refusal = state
+            .refusal
+            .as_ref()
+            .filter(|it| it.at.elapsed() < it.rest)?;
+        Some(UploadError::Failed(refusal.why.clone()))
+    }
+
     pub(in crate::read) async fn upload(
         &self,
         block: &Block,
@@ -189,16 +213,31 @@ impl Regional {
             .filter(|it| it.may_write(block))
             .ok_or(UploadError::NoLease)?;
         let key = access.shelf.key(Item::Block(block.name())).to_string();
-        match tokio::time::timeout(UPLOAD_LIMIT, access.store.put(&key, body)).await {
-            Ok(result) => result.map_err(|error| UploadError::Failed(error.to_string()))?,
-            Err(_) => {
-                return Err(UploadError::Failed(format!(
-                    "the regional store did not take a block within {UPLOAD_LIMIT:?}. Check its \
-                     health, and the network to it."
-                )));
+        let why = match tokio::time::timeout(UPLOAD_LIMIT, access.store.put(&key, body)).await {
+            Ok(Ok(())) => {
+                let mut state = self.0.state.lock();
+                state.absent.remove(&block.start());
+                state.refusal = None;
+                return Ok(());
             }
-        }
-        self.0.state.lock().absent.remove(&block.start());
-        Ok(())
+            Ok(Err(error)) => error.to_string(),
+            Err(_) => format!(
+                "the regional store did not take a block within {UPLOAD_LIMIT:?}. Check its health, \
+                 and the network to it."
+            ),
+        };
+        let refusal = &mut self.0.state.lock().refusal;
+        let rest = match refusal {
+            Some(last) if last.at.elapsed() < last.rest => last.rest,
+            Some(last) => (last.rest * 2).min(LONGEST_WRITE_REST),
+            None => FIRST_WRITE_REST,
+        };
+        let at = Instant::now();
+        *refusal = Some(Refusal {
+            at,
+            rest,
+            why: why.clone(),
+        });
+        Err(UploadError::Failed(why))
     }
 }

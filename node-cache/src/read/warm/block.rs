@@ -1,22 +1,21 @@
 //! One errand: find what a block lacks, get those bytes from wherever they are, and put them in place.
 
 use std::collections::HashMap;
-use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures::FutureExt;
 use larder_core::ObjectId;
 use larder_core::blocks::format;
-use larder_core::chunk::CHUNK;
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::{Duty, Errand, Orders, Outcome, Trouble};
-use crate::read::flight::{Failure, Flight, Lease, Purpose};
+use super::{Duty, Errand, MAX_CULPRITS, Orders, Outcome, Trouble};
+use crate::read::flight::{Lease, Purpose};
 use crate::read::flights::Held;
 use crate::read::keep::Kept;
 use crate::read::regional::{Lack, UploadError};
 use crate::read::upstream::Route;
-use crate::read::{Cache, Object, Snapshot, Whereabouts};
+use crate::read::{Cache, Object, Snapshot};
 
 pub(super) struct Job {
     snapshot: Arc<Snapshot>,
@@ -74,8 +73,8 @@ impl Job {
 
     /// Settles the duty as `Read` or `Write`, unless the errand has to wait.
     async fn look_in_store(&mut self) {
-        let (regional, block) = (&self.snapshot.regional, &self.errand.block);
-        let found = match regional.shelf() {
+        let block = &self.errand.block;
+        let found = match self.snapshot.regional.shelf() {
             Some(Ok(shelf)) => self.snapshot.is_in_store(&shelf, block).await,
             Some(Err(error)) => Err(error),
             None => Ok(false),
@@ -85,8 +84,7 @@ impl Job {
         (self.errand.duty, self.outcome.trouble) = match found {
             Ok(true) => (Duty::Read, None),
             Ok(false) if is_awaited => (Duty::Await, Some(Trouble::NotYetInStore)),
-            Ok(false) if regional.is_writable(block) => (Duty::Write, None),
-            Ok(false) => (Duty::Read, Some(Trouble::NoLease)),
+            Ok(false) => (Duty::Write, None),
             Err(error) => (Duty::Read, Some(Trouble::Store(error.to_string()))),
         };
         match self.errand.duty {
@@ -95,8 +93,19 @@ impl Job {
         }
     }
 
+    /// Nothing is downloaded for an upload that cannot be made.
+    fn drop_futile_write(&mut self) {
+        if self.errand.duty == Duty::Write
+            && let Some(obstacle) = self.snapshot.regional.obstacle(&self.errand.block)
+        {
+            (self.errand.duty, self.outcome.trouble) = (Duty::Read, Some(obstacle.into()));
+            self.list_needed();
+        }
+    }
+
     /// Waits for its turn, and for memory.
     pub async fn admit(mut self) -> Self {
+        self.drop_futile_write();
         let (cache, block) = (&self.snapshot.cache, &self.errand.block);
         let bytes: u64 = self
             .needed
@@ -126,6 +135,7 @@ impl Job {
         };
         let _fetching = snapshot.cache.fetching.subscribe();
         let _turn = snapshot.cache.warming.take_in_hand(first.id, offset).await;
+        self.drop_futile_write();
         self.list_needed();
         // Until the bytes are in place, readers find them in these flights.
         let held = Arc::new(Held::new(&snapshot.cache));
@@ -147,8 +157,15 @@ impl Job {
             true => Route::Source,
             false => Route::Nearest,
         };
+        // The member that failed last time goes first, alone: while it fails, the pack cannot be written.
+        let culprit = snapshot.culprits.lock().remove(&block.start());
+        let (mut needed, mut is_doomed) = (self.needed.clone(), false);
+        needed.sort_by_key(|&at| Some(at) != culprit);
         let (mut got, mut coming) = (Vec::new(), Vec::new());
-        for &at in &self.needed {
+        for at in needed {
+            if is_doomed && !self.errand.keeps[at] {
+                continue;
+            }
             let (object, span) = (self.objects[at].clone(), block.members[at].span.clone());
             if let Some(chunks) = packed.remove(&object.id) {
                 got.push((at, Ok(chunks)));
@@ -157,18 +174,31 @@ impl Job {
             // Before its flight is listed, so that a reader who joins it waits in no queue.
             let request = snapshot.cache.pool(Purpose::Warming).request().await;
             let (snapshot, held) = (snapshot.clone(), held.clone());
-            coming.push((
-                at,
-                tokio::spawn(async move {
-                    let result = snapshot.obtain(&object, span, route, &held).await;
-                    drop(request);
-                    result.map_err(|failure| snapshot.explain(&object, &failure))
-                }),
-            ));
+            let task = tokio::spawn(async move {
+                let result = snapshot.obtain(&object, span, route, &held).await;
+                drop(request);
+                result.map_err(|failure| snapshot.explain(&object, &failure))
+            });
+            let result = task.map(|it| {
+                it.unwrap_or_else(|error| Err(error.to_string()))
+                    .map_err(Trouble::Source)
+            });
+            if Some(at) == culprit {
+                let result = result.await;
+                is_doomed = result.is_err();
+                got.push((at, result));
+            } else {
+                coming.push((at, result));
+            }
         }
-        for (at, task) in coming {
-            let result = task.await.unwrap_or_else(|error| Err(error.to_string()));
-            got.push((at, result.map_err(Trouble::Source)));
+        for (at, result) in coming {
+            got.push((at, result.await));
+        }
+        let mut culprits = snapshot.culprits.lock();
+        if let Some(&(at, _)) = got.iter().find(|(_, result)| result.is_err())
+            && culprits.len() < MAX_CULPRITS
+        {
+            culprits.insert(block.start(), at);
         }
         got.sort_by_key(|&(at, _)| at);
         got
@@ -232,78 +262,24 @@ impl Job {
             );
         }
         let metrics = &self.snapshot.metrics().regional;
-        Some(
-            match self.snapshot.regional.upload(block, body.into()).await {
-                Ok(()) => {
-                    metrics.written_bytes.inc_by(block.stored_len());
-                    Ok(())
-                }
-                Err(UploadError::NoLease) => Err(Trouble::NoLease),
-                Err(UploadError::Failed(why)) => {
-                    metrics.errors.inc();
-                    Err(Trouble::Store(why))
-                }
-            },
-        )
+        let uploaded = self.snapshot.regional.upload(block, body.into()).await;
+        match uploaded {
+            Ok(()) => metrics.written_bytes.inc_by(block.stored_len()),
+            Err(UploadError::Failed(_)) => metrics.errors.inc(),
+            Err(UploadError::NoLease) => 0,
+        };
+        Some(uploaded.map_err(Trouble::from))
+    }
+}
+
+impl From<UploadError> for Trouble {
+    fn from(error: UploadError) -> Self {
+        match error {
+            UploadError::NoLease => Self::NoLease,
+            UploadError::Failed(why) => Self::Store(why),
+        }
     }
 }
 
 /// A member's number, and its chunks.
 type Got = (usize, Result<Vec<Bytes>, Trouble>);
-
-impl Snapshot {
-    /// The chunks of `span`: from the tiers, from others' flights, or from flights that `held` gets.
-    async fn obtain(
-        self: &Arc<Self>,
-        object: &Object,
-        mut span: Range<u64>,
-        route: Route,
-        held: &Held,
-    ) -> Result<Vec<Bytes>, Failure> {
-        let (mut chunks, mut tiers) = (Vec::new(), &self.cache.tiers[..]);
-        while !span.is_empty() {
-            let (whereabouts, end, ours) = {
-                let mut flights = self.cache.flights.lock();
-                let (whereabouts, end) = Cache::locate(&flights, tiers, object.id, &span);
-                let ours = Flight::new(object.id, span.start..end, Purpose::Warming);
-                if let Whereabouts::Nowhere = whereabouts {
-                    held.add(&mut flights, ours.clone());
-                }
-                (whereabouts, end, ours)
-            };
-            let part = span.start..end;
-            match whereabouts {
-                Whereabouts::Nowhere => {
-                    let sink = |arrived: &[Bytes]| chunks.extend_from_slice(arrived);
-                    let downloaded = self.download(&ours, object, route, sink).await;
-                    downloaded.inspect_err(|failure| held.fail(&ours, failure.clone()))?;
-                }
-                Whereabouts::Flight(flight) => {
-                    chunks.extend(flight.wait_for(&part).await?);
-                    flight.stored().await;
-                }
-                Whereabouts::Tier(tier) => {
-                    let (holder, id, size) = (self.holder, object.id, object.size());
-                    let read =
-                        tokio::task::spawn_blocking(move || tier.read(holder, id, size, part));
-                    let Ok(Some(bytes)) = read.await else {
-                        tiers = &[];
-                        continue;
-                    };
-                    chunks.extend(bytes.chunks(CHUNK as usize).map(|it| bytes.slice_ref(it)));
-                }
-            }
-            span.start = end;
-        }
-        Ok(chunks)
-    }
-
-    fn explain(&self, object: &Object, failure: &Failure) -> String {
-        self.report(object, failure);
-        let path = String::from_utf8_lossy(&object.at_source.path);
-        match failure {
-            Failure::Source(error) => format!("cannot fetch {path:?}: {error}"),
-            Failure::Abandoned => format!("the daemon stopped while it fetched {path:?}"),
-        }
-    }
-}

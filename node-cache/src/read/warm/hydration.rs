@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::convert::Infallible;
 use std::future::ready;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
@@ -223,9 +223,11 @@ impl Keeper {
     async fn pass(&mut self, layout: &Layout, assignment: &Assignment) -> bool {
         let Assignment { work, progress } = assignment;
         let (waits, filled) = (AtomicU32::new(0), self.filled.clone());
+        // What a tier refuses has been downloaded for nothing.
+        let has_room = AtomicBool::new(work.tier.is_some());
         let errand = |block: Block| {
             let slot = block.slot();
-            let keeps = work.tier.is_some() && work.keep.contains(slot);
+            let keeps = has_room.load(Relaxed) && work.keep.contains(slot);
             let duty = match work.fill.contains(slot) {
                 true if !filled.contains(&block.start()) => Duty::Fill,
                 false if work.await_store => Duty::Await,
@@ -253,7 +255,10 @@ impl Keeper {
             is_store_failing |= matches!(outcome.trouble, Some(Trouble::Store(_)));
             let why = match outcome.trouble {
                 Some(Trouble::Source(why) | Trouble::Store(why)) => Some(why),
-                Some(Trouble::NoRoom) => Some(NO_ROOM.to_owned()),
+                Some(Trouble::NoRoom) => {
+                    has_room.store(false, Relaxed);
+                    Some(NO_ROOM.to_owned())
+                }
                 Some(Trouble::NoLease | Trouble::NotYetInStore) => {
                     waits.fetch_add(1, Relaxed);
                     None

@@ -3,7 +3,10 @@
 
 mod block;
 mod hydration;
+mod obtain;
 mod prefetch;
+#[cfg(test)]
+mod tests;
 
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::Relaxed;
@@ -21,7 +24,7 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedMutexGuard, OwnedSemaphorePermit, Semaphore};
 
 pub use self::hydration::{Hydration, Progress, Work};
-pub use self::prefetch::{Prefetch, PrefetchProgress, Target, Wish};
+pub use self::prefetch::{Prefetch, Target, Wish};
 use super::{Cache, Snapshot};
 use crate::tier::Tier;
 
@@ -30,6 +33,7 @@ const MAX_LOOKS: usize = 16;
 const MAX_BLOCKS: usize = 128;
 /// DatasetCaches work on only this many blocks at once while a reader waits for the network.
 const BLOCKS_BESIDE_READERS: usize = 4;
+const MAX_CULPRITS: usize = 1 << 18;
 /// A new rate takes effect within this time.
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 

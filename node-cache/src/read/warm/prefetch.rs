@@ -42,6 +42,7 @@ pub enum Target {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PrefetchProgress {
+    /// 0 until the prefetch is known to be possible.
     pub total_bytes: u64,
     pub done_bytes: u64,
     pub outcome: Option<Result<(), String>>,
@@ -153,8 +154,8 @@ impl Snapshot {
         let index = self.index().clone();
         let wanted = tokio::task::spawn_blocking(move || Wanted::new(&index, wishes, target));
         let wanted = wanted.await.or(Err(STOPPING))?;
-        progress.lock().total_bytes = wanted.bytes;
         let tiers = self.tiers_for(target, wanted.bytes).await?;
+        progress.lock().total_bytes = wanted.bytes;
         let layout = self.regional.layout(self.index()).await.ok_or(STOPPING)?;
         let files = Selection::from_ranges(wanted.ranges.iter().map(|(it, _)| *it..it.next()));
         let files = &files.union(&wanted.whole);
