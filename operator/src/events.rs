@@ -21,6 +21,8 @@ use crate::trouble::clip;
 const WINDOW: Duration = Duration::from_secs(600);
 /// For one reason, on one object, in one window.
 const MAX_EVENTS: usize = 20;
+/// The gates of a large job open within seconds, each with an event.
+const MAX_QUEUED: usize = 8192;
 /// The API server refuses more.
 const MAX_NOTE_BYTES: usize = 1024;
 
@@ -84,12 +86,10 @@ pub struct Events {
 
 impl Events {
     pub fn start(client: Client) -> Self {
-        let (queue, mut queued) = mpsc::channel::<Event>(1024);
+        let (queue, mut queued) = mpsc::channel::<Event>(MAX_QUEUED);
         tokio::spawn(async move {
             while let Some(event) = queued.recv().await {
-                if let Err(error) = post(&client, &event).await {
-                    tracing::warn!(%error, "an event was not posted");
-                }
+                post_or_log(&client, &event).await;
             }
         });
         Self {
@@ -104,34 +104,49 @@ impl Events {
         if !self.limiter.admits(uid, &notice, Instant::now()) {
             return;
         }
-        let (kind, namespace) = (regarding.kind.as_deref(), regarding.namespace.clone());
-        let name = regarding.name.as_deref().unwrap_or_default();
-        let type_ = if notice.warning { "Warning" } else { "Normal" };
-        let note = clip(notice.message, MAX_NOTE_BYTES);
-        tracing::info!(kind, namespace, name, reason = notice.reason, note);
-        let event = Event {
-            metadata: ObjectMeta {
-                generate_name: Some(format!(
-                    "{}-",
-                    name[..name.floor_char_boundary(50)].replace('.', "-")
-                )),
-                // Where kubectl looks for the events of an object that has no namespace.
-                namespace: namespace.or_else(|| Some("default".to_owned())),
-                ..ObjectMeta::default()
-            },
-            regarding: Some(regarding),
-            event_time: Some(MicroTime(Timestamp::now())),
-            type_: Some(type_.to_owned()),
-            action: Some("Reconcile".to_owned()),
-            reason: Some(notice.reason),
-            note: Some(note),
-            reporting_controller: Some("larder.dev/operator".to_owned()),
-            reporting_instance: Some("leader".to_owned()),
-            ..Event::default()
-        };
-        if self.queue.try_send(event).is_err() {
+        if self.queue.try_send(event(regarding, notice)).is_err() {
             tracing::warn!("an event was dropped: the API server takes them too slowly");
         }
+    }
+}
+
+/// For a replica that does not lead, and so has no `Events`.
+pub async fn post_now(client: &Client, subject: &impl Subject, notice: Notice) {
+    post_or_log(client, &event(subject.reference(), notice)).await;
+}
+
+/// Logs it too.
+fn event(regarding: ObjectReference, notice: Notice) -> Event {
+    let (kind, namespace) = (regarding.kind.as_deref(), regarding.namespace.clone());
+    let name = regarding.name.as_deref().unwrap_or_default();
+    let type_ = if notice.warning { "Warning" } else { "Normal" };
+    let note = clip(notice.message, MAX_NOTE_BYTES);
+    tracing::info!(kind, namespace, name, reason = notice.reason, note);
+    Event {
+        metadata: ObjectMeta {
+            generate_name: Some(format!(
+                "{}-",
+                name[..name.floor_char_boundary(50)].replace('.', "-")
+            )),
+            // Where kubectl looks for the events of an object that has no namespace.
+            namespace: namespace.or_else(|| Some("default".to_owned())),
+            ..ObjectMeta::default()
+        },
+        regarding: Some(regarding),
+        event_time: Some(MicroTime(Timestamp::now())),
+        type_: Some(type_.to_owned()),
+        action: Some("Reconcile".to_owned()),
+        reason: Some(notice.reason),
+        note: Some(note),
+        reporting_controller: Some("larder.dev/operator".to_owned()),
+        reporting_instance: Some("leader".to_owned()),
+        ..Event::default()
+    }
+}
+
+async fn post_or_log(client: &Client, event: &Event) {
+    if let Err(error) = post(client, event).await {
+        tracing::warn!(%error, "an event was not posted");
     }
 }
 
