@@ -44,7 +44,7 @@ node:
   resources:
     requests:
       cpu: 100m
-      memory: 400Mi
+      memory: 656Mi
     limits:
       memory: 4Gi
   nodeSelector: {}
@@ -68,3 +68,21 @@ access:
   # Folders of the nodes that file:// sources may lie under, and who may use each. For example
   # [{path: /mnt/shared, namespaces: [team-a]}].
   hostPaths: []
+
+# The Region "default". The operator applies what is set here each time it starts, and leaves the
+# other fields to kubectl.
+region:
+  create: true
+  # Empty: every node that no other Region selects.
+  nodeSelector: {}
+  # A bucket prefix or shared folder near the nodes. Empty: they read from the sources. For example
+  # {url: s3://flash/larder, capacity: 10Ti, secretRef: {name: store, namespace: larder-system}}.
+  store: {}
+  # For example {expireAfterIdle: 720h, highWatermarkPercent: 90, lowWatermarkPercent: 80}.
+  eviction: {}
+  # How fast all the nodes together may hydrate, such as 2Gi. Empty: no limit.
+  hydrationBytesPerSecond: ""
+
+# Folders of the nodes that a Region's file:// store may lie under, such as [/mnt/lustre/larder]. Each
+# must be the same on every node, and either empty or writable by uid 65532.
+storePaths: []

@@ -1,9 +1,9 @@
-//! `larder operator`: the controller of Datasets, which the Helm chart runs.
+//! `larder operator`: the controller of Larder's resources, which the Helm chart runs.
 
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
-use larder_operator::{Config, HostPath, Metrics, Policy};
+use larder_operator::{Config, HostPath, Metrics, Options, Policy, RegionFields};
 use prometheus_client::registry::Registry;
 
 #[derive(clap::Args)]
@@ -40,6 +40,14 @@ pub struct Args {
     #[arg(long, value_name = "NAMESPACE=DIR")]
     allow_host_path: Vec<HostPath>,
 
+    /// Let a Region's file:// store lie under this folder (repeatable)
+    #[arg(long, value_name = "DIR")]
+    store_path: Vec<PathBuf>,
+
+    /// Make the Region "default", and set these fields of its spec
+    #[arg(long, value_name = "JSON")]
+    default_region: Option<RegionFields>,
+
     /// Serve /metrics and /healthz at this address
     #[arg(long, value_name = "ADDR")]
     metrics: Option<SocketAddr>,
@@ -62,5 +70,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             host_paths: args.allow_host_path,
         },
     };
-    Ok(larder_operator::run(config, metrics, crate::terminated()).await?)
+    let mut options = Options::default();
+    options.store_paths = args.store_path;
+    options.default_region = args.default_region;
+    Ok(larder_operator::run_with(config, options, metrics, crate::terminated()).await?)
 }

@@ -191,6 +191,11 @@ spec:
             description: How full the store and the nodes are.
             nullable: true
             properties:
+              admittedCaches:
+                description: The uids of the DatasetCaches that have room in the store.
+                items:
+                  type: string
+                type: array
               capacity:
                 description: capacityBytes, rounded for display.
                 nullable: true
@@ -201,7 +206,7 @@ spec:
                 nullable: true
                 type: integer
               conditions:
-                description: "Ready: the spec is usable, and so is the store if there is one."
+                description: "Ready: the spec is usable, and so is the store if there is one. WithinCapacity: the store holds no more than its capacity."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -255,6 +260,9 @@ spec:
                 description: What each Dataset has in the store, and when it was last used.
                 items:
                   properties:
+                    inUse:
+                      description: Whether one uses it, or waits for it, now.
+                      type: boolean
                     lastUsed:
                       description: When a pod of this Region last used it, roughly.
                       format: date-time
@@ -279,6 +287,11 @@ spec:
                   - shelf
                   - usedBytes
                   type: object
+                type: array
+              members:
+                description: Their names.
+                items:
+                  type: string
                 type: array
               nodeCapacityBytes:
                 description: The sum of those tiers' budgets.

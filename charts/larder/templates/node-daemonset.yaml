@@ -122,6 +122,9 @@ spec:
               mountPropagation: HostToContainer
               readOnly: true
             {{- end }}
+            {{- with include "larder.storeMounts" . | trim }}
+            {{- . | nindent 12 }}
+            {{- end }}
         - name: csi
           image: {{ include "larder.image" . | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
@@ -202,4 +205,7 @@ spec:
           hostPath:
             path: {{ $path | quote }}
             type: DirectoryOrCreate
+        {{- end }}
+        {{- with include "larder.storeVolumes" . | trim }}
+        {{- . | nindent 8 }}
         {{- end }}

@@ -8,6 +8,7 @@
 {{- end -}}
 {{- $sources = append $sources (clean .path) | uniq -}}
 {{- end -}}
+{{- $stores := include "larder.storePaths" . | fromJsonArray -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -70,6 +71,25 @@ spec:
         fsGroup: 65532
         fsGroupChangePolicy: OnRootMismatch
         seccompProfile: {type: RuntimeDefault}
+      {{- if $stores }}
+      # What the daemons write to a store takes after its folder, and the operator must delete it.
+      initContainers:
+        - name: adopt-stores
+          image: {{ include "larder.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args: {{ concat (list "adopt" "--owner=65532") $stores | toJson }}
+          resources:
+            requests: {cpu: 10m, memory: 32Mi}
+            limits: {memory: 256Mi}
+          securityContext:
+            runAsNonRoot: false
+            runAsUser: 0
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL], add: [CHOWN]}
+          volumeMounts:
+            {{- include "larder.storeMounts" . | trim | nindent 12 }}
+      {{- end }}
       containers:
         - name: operator
           image: {{ include "larder.image" . | quote }}
@@ -89,6 +109,12 @@ spec:
             {{- range .namespaces }}
             - {{ printf "--allow-host-path=%s=%s" . (clean $host.path) | quote }}
             {{- end }}
+            {{- end }}
+            {{- range $stores }}
+            - {{ printf "--store-path=%s" . | quote }}
+            {{- end }}
+            {{- with include "larder.region" . }}
+            - {{ printf "--default-region=%s" . | quote }}
             {{- end }}
           env:
             - name: POD_NAME
@@ -134,6 +160,9 @@ spec:
               mountPropagation: HostToContainer
               readOnly: true
             {{- end }}
+            {{- with include "larder.storeMounts" . | trim }}
+            {{- . | nindent 12 }}
+            {{- end }}
       volumes:
         - name: catalog
           {{- if $claim }}
@@ -148,4 +177,7 @@ spec:
           hostPath:
             path: {{ $path | quote }}
             type: DirectoryOrCreate
+        {{- end }}
+        {{- with include "larder.storeVolumes" . | trim }}
+        {{- . | nindent 8 }}
         {{- end }}

@@ -26,15 +26,35 @@ rules:
   - apiGroups: [larder.dev]
     resources: [datasets/status]
     verbs: [update]
-  # It reads only the Secret that a Dataset names. But this lets it get any Secret of the cluster,
-  # and the pods that it lists show their names.
+  # The gate makes a DatasetCache for a pod that has none, and deletes only those.
+  - apiGroups: [larder.dev]
+    resources: [datasetcaches]
+    verbs: [get, list, watch, create, delete]
+  - apiGroups: [larder.dev]
+    resources: [regions]
+    verbs: [get, list, watch]
+  # To apply the value `region`.
+  - apiGroups: [larder.dev]
+    resources: [regions]
+    resourceNames: [default]
+    verbs: [create, patch]
+  - apiGroups: [larder.dev]
+    resources: [datasetcaches/status, regions/status]
+    verbs: [update]
+  # Their labels say which Region each is in.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
+  # It reads only the Secret that a Dataset or a Region names. But this lets it get any Secret of
+  # the cluster, and the pods that it lists show their names.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get]
   # get: is this pod on the node that asks? list: which groups still have pods?
+  # watch and patch: to find the pods that have the gate larder.dev/warm, and to open it.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get, list]
+    verbs: [get, list, watch, patch]
   # A claim is never changed, and goes with its Dataset.
   - apiGroups: [""]
     resources: [persistentvolumeclaims]

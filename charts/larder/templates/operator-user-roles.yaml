@@ -1,4 +1,5 @@
-{{- /* Whoever may edit a namespace can read its Secrets already, so a Dataset gives them nothing new. */ -}}
+{{- /* Whoever may edit a namespace can read its Secrets already, so a Dataset gives them nothing new.
+A Region is the administrator's: it can name any Secret, and its status names every namespace's Datasets. */ -}}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -9,7 +10,7 @@ metadata:
 rules:
   # Not the status: the operator trusts the snapshot ids in it.
   - apiGroups: [larder.dev]
-    resources: [datasets]
+    resources: [datasets, datasetcaches]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -21,5 +22,5 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [larder.dev]
-    resources: [datasets]
+    resources: [datasets, datasetcaches]
     verbs: [get, list, watch]

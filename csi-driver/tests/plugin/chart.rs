@@ -82,3 +82,35 @@ fn an_admin_can_keep_an_upgrade_from_replacing_the_nodes_pods() {
         assert_eq!(daemon_set.contains("maxSurge: 0"), rolls);
     }
 }
+
+#[test]
+fn a_wrong_region_or_store_path_fails_the_install_and_is_named() {
+    let store = |url: &str| format!("region.store.capacity=1Ti,region.store.url={url}");
+    let source = "access.hostPaths[0].path=/mnt,access.hostPaths[0].namespaces={a}";
+    #[rustfmt::skip]
+    let cases = [
+        ("region.store.url=s3://b".to_owned(), "region.store.capacity"),
+        (store("http://minio/b"), "region.store.endpoint"),
+        (store("s3://b,region.store.capacity=10Tb"), "is not a size"),
+        (store("s3://b,region.store.endpoint=minio:9000"), "as in http://"),
+        (store("file:///mnt/s2,storePaths={/mnt/s}"), "Add it to storePaths"),
+        ("region.eviction.expireAfterIdle=30d".to_owned(), "such as 720h"),
+        ("region.eviction.highWatermarkPercent=70".to_owned(), "is 80, above"),
+        ("region.hydrationBytesPerSecond=0".to_owned(), "cannot be zero"),
+        ("region.stor.url=s3://b".to_owned(), "stor"),
+        ("storePaths={/var/lib}".to_owned(), "a folder of its own"),
+        (format!("storePaths={{/mnt/s}},{source}"), "all namespaces"),
+    ];
+    for (values, expected) in cases {
+        let complaint = render(&values).expect_err(&values);
+        assert!(complaint.contains(expected), "{values}: {complaint}");
+    }
+}
+
+#[test]
+fn the_values_of_an_earlier_chart_give_the_same_daemons_and_a_store_path_adds_a_mount() {
+    let daemon_set = render("region=null,storePaths=null").unwrap();
+    assert_eq!(render("region.hydrationBytesPerSecond=1Gi"), Ok(daemon_set));
+    let daemon_set = render("storePaths={/mnt/s/}").unwrap();
+    assert!(daemon_set.contains("mountPath: \"/mnt/s\""), "{daemon_set}");
+}
