@@ -1,18 +1,22 @@
 //! What the leader's tasks share.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use kube::api::PostParams;
 use kube::runtime::reflector::{ObjectRef, Store};
 use kube::{Api, Client, ResourceExt};
 use larder_crds::{Dataset, DatasetStatus};
+use larder_proto::operator as wire;
 use tokio::sync::mpsc;
 
 use crate::access::{Gate, Policy};
-use crate::catalog::{Catalog, Recovery};
+use crate::cache::Caches;
+use crate::catalog::{Catalog, Layouts, Recovery};
 use crate::events::Events;
 use crate::gate::Awaited;
 use crate::listing::Listings;
+use crate::region::Regions;
 use crate::{Error, Metrics};
 
 pub struct Context {
@@ -20,11 +24,16 @@ pub struct Context {
     /// The watch's copy, which may lag.
     pub datasets: Store<Dataset>,
     pub gate: Gate,
-    pub catalog: Catalog,
+    pub catalog: Arc<Catalog>,
+    pub layouts: Layouts,
     pub recovery: Recovery,
     pub listings: Listings,
     pub events: Events,
-    pub awaited: Awaited,
+    pub awaited: Arc<Awaited>,
+    pub regions: Regions,
+    /// The folders that a `file://` store may lie under.
+    pub store_paths: Vec<PathBuf>,
+    pub caches: Caches,
     pub metrics: Metrics,
     wake: mpsc::Sender<ObjectRef<Dataset>>,
 }
@@ -39,11 +48,16 @@ impl Context {
         metrics: Metrics,
     ) -> (Self, mpsc::Receiver<ObjectRef<Dataset>>) {
         let (wake, woken) = mpsc::channel(4096);
+        let (catalog, awaited) = (Arc::new(catalog), Arc::new(Awaited::default()));
         let context = Self {
             gate: Gate::new(client.clone(), policy),
             events: Events::start(client.clone()),
             recovery: Recovery::default(),
-            awaited: Awaited::default(),
+            layouts: Layouts::new(catalog.clone()),
+            regions: Regions::new(awaited.clone()),
+            awaited,
+            store_paths: Vec::new(),
+            caches: Caches::default(),
             listings: Listings::default(),
             client,
             datasets,
@@ -90,4 +104,12 @@ pub fn namespace(dataset: &Dataset) -> &str {
 
 pub fn uid(dataset: &Dataset) -> &str {
     dataset.metadata.uid.as_deref().unwrap_or_default()
+}
+
+pub fn to_wire(dataset: &Dataset) -> wire::Dataset {
+    wire::Dataset {
+        namespace: namespace(dataset).to_owned(),
+        name: dataset.name_any(),
+        uid: uid(dataset).to_owned(),
+    }
 }

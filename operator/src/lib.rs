@@ -2,9 +2,11 @@
 //! It is never on the data path.
 
 mod access;
+mod cache;
 mod catalog;
 mod context;
 mod dataset;
+mod default_region;
 mod error;
 mod events;
 #[cfg(test)]
@@ -16,7 +18,9 @@ mod leader;
 mod listing;
 mod memo;
 mod metrics;
+mod region;
 mod server;
+mod store;
 mod trouble;
 mod trust;
 mod volume;
@@ -30,6 +34,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc;
 
 pub use access::{HostPath, Policy};
+pub use default_region::RegionFields;
 pub use error::Error;
 pub use metrics::Metrics;
 
@@ -68,10 +73,30 @@ impl Config {
     }
 }
 
+/// What `Config` does not say. Start from the default.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// The folders that a `file://` store may lie under.
+    pub store_paths: Vec<PathBuf>,
+    /// What to set in the Region `default` at the start.
+    pub default_region: Option<RegionFields>,
+}
+
 /// Stands by, then leads, until `shutdown`. A leader that loses its Lease returns an error: the
 /// process must then end, so that none of its work outlives its term.
 pub async fn run(
     config: Config,
+    metrics: Metrics,
+    shutdown: impl Future<Output = ()>,
+) -> Result<(), Error> {
+    run_with(config, Options::default(), metrics, shutdown).await
+}
+
+/// As `run`, with options.
+pub async fn run_with(
+    config: Config,
+    options: Options,
     metrics: Metrics,
     shutdown: impl Future<Output = ()>,
 ) -> Result<(), Error> {
@@ -85,13 +110,16 @@ pub async fn run(
         // The readiness probe dials the listener, so a replica that could never lead is not ready.
         election.check().await?;
         Catalog::check(&config.catalog_dir).await?;
+        if let Some(spec) = &options.default_region {
+            default_region::apply(&client, spec).await;
+        }
         let listener = TcpListener::bind(config.address)
             .await
             .map_err(|error| Error::Listen(config.address, error))?;
         let (accepted, connections) = mpsc::channel(64);
         let term = async {
             election.won().await;
-            lead(&config, client.clone(), metrics, connections).await
+            lead(&config, &options, client.clone(), metrics, connections).await
         };
         tokio::select! {
             lost = election.run() => Err(lost),
@@ -109,6 +137,7 @@ pub async fn run(
 
 async fn lead(
     config: &Config,
+    options: &Options,
     client: Client,
     metrics: Metrics,
     connections: mpsc::Receiver<TcpStream>,
@@ -119,13 +148,14 @@ async fn lead(
     let identity = trust.server_identity()?;
     let catalog = Catalog::open(&config.catalog_dir).await?;
     let controller = dataset::controller(&client);
-    let (cx, woken) = Context::new(
+    let (mut cx, woken) = Context::new(
         client,
         config.policy.clone(),
         catalog,
         controller.store(),
         metrics,
     );
+    cx.store_paths.clone_from(&options.store_paths);
     let cx = Arc::new(cx);
     // These take a Dataset that is not in the store to be deleted, so they wait for it to fill.
     let readers = async {
@@ -133,7 +163,11 @@ async fn lead(
         filled.map_err(|_| Error::Stopped)?;
         tokio::select! {
             result = server::serve(cx.clone(), config.node_account(), identity, connections) => result,
+            () = region::run(cx.clone()) => Err(Error::Stopped),
+            never = catalog::restore::run(&cx) => match never {},
+            error = cache::run(&cx) => Err(error),
             never = housekeeping::run(&cx) => match never {},
+            () = gate::run(&cx) => Err(Error::Stopped),
             never = groups::collect(&cx) => match never {},
         }
     };

@@ -1,5 +1,6 @@
 //! The operator's Prometheus metrics. No label names a Dataset, so their number is fixed.
 
+use larder_crds::{READY, RegionStatus};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -21,6 +22,20 @@ pub struct Metrics {
     pub(crate) catalog_bytes: Gauge,
     pub(crate) indexes_recovered: Counter,
     pub(crate) requests: By<2, Counter>,
+    pub(crate) caches: By<2, Gauge>,
+    pub(crate) cache_cached_bytes: By<1, Gauge>,
+    pub(crate) cache_selected_bytes: By<1, Gauge>,
+    pub(crate) cache_status_writes: Counter,
+    pub(crate) cache_turn_seconds: Histogram,
+    pub(crate) gated_pods: Gauge,
+    pub(crate) gates_opened: By<1, Counter>,
+    pub(crate) region_status_writes: Counter,
+    pub(crate) store_deleted_bytes: By<2, Counter>,
+    region_ready: By<1, Gauge>,
+    region_nodes: By<1, Gauge>,
+    store_used_bytes: By<1, Gauge>,
+    store_reserved_bytes: By<1, Gauge>,
+    store_capacity_bytes: By<1, Gauge>,
 }
 
 impl Metrics {
@@ -29,6 +44,9 @@ impl Metrics {
         let listing_seconds = Histogram::new(exponential_buckets(0.1, 3.0, 10));
         let help = "How long listings took, without their wait for a turn";
         r.register("listing_seconds", help, listing_seconds.clone());
+        let cache_turn_seconds = Histogram::new(exponential_buckets(0.001, 4.0, 8));
+        let help = "How long it took to plan for all DatasetCaches";
+        r.register("cache_turn_seconds", help, cache_turn_seconds.clone());
         Self {
             leader: add(r, "leader", "1 on the replica that leads"),
             datasets: add(r, "datasets", "Datasets, by their Ready condition"),
@@ -40,8 +58,43 @@ impl Metrics {
             listing_seconds,
             catalog_indexes: add(r, "catalog_indexes", "Indexes in the catalog"),
             catalog_bytes: add(r, "catalog_bytes", "The size of those indexes"),
-            indexes_recovered: add(r, "indexes_recovered", "Indexes that nodes gave back"),
+            indexes_recovered: add(r, "indexes_recovered", "Indexes from nodes or stores"),
             requests: add(r, "requests", "Calls from nodes, by method and code"),
+            caches: add(r, "caches", "DatasetCaches, by their Ready condition"),
+            cache_cached_bytes: add(r, "cache_cached_bytes", "What they have, by tier"),
+            cache_selected_bytes: add(r, "cache_selected_bytes", "What they ask for, by tier"),
+            cache_status_writes: add(r, "cache_status_writes", "Writes of their statuses"),
+            cache_turn_seconds,
+            gated_pods: add(r, "gated_pods", "Pods that wait at the gate"),
+            gates_opened: add(r, "gates_opened", "Gates that were opened, by reason"),
+            region_status_writes: add(r, "region_status_writes", "Writes of a Region's status"),
+            store_deleted_bytes: add(r, "store_deleted_bytes", "Deleted from a store, by cause"),
+            region_ready: add(r, "region_ready", "1 while the Region is Ready"),
+            region_nodes: add(r, "region_nodes", "The Region's nodes that run Larder"),
+            store_used_bytes: add(r, "store_used_bytes", "What Larder has in the store"),
+            store_reserved_bytes: add(r, "store_reserved_bytes", "Room that is given out"),
+            store_capacity_bytes: add(r, "store_capacity_bytes", "The store's capacity"),
+        }
+    }
+
+    /// A gauge that the status has no figure for is dropped.
+    pub(crate) fn measure_region(&self, name: &str, status: &RegionStatus) {
+        let ready = status
+            .condition(READY)
+            .map(|it| (it.status == "True").into());
+        let labels = [("region", name.to_owned())];
+        for (gauges, figure) in [
+            (&self.region_ready, ready),
+            (&self.region_nodes, status.nodes),
+            (&self.store_used_bytes, status.used_bytes),
+            (&self.store_reserved_bytes, status.reserved_bytes),
+            (&self.store_capacity_bytes, status.capacity_bytes),
+        ] {
+            if let Some(figure) = figure {
+                gauges.get_or_create(&labels).set(figure);
+            } else {
+                gauges.remove(&labels);
+            }
         }
     }
 }

@@ -21,7 +21,7 @@ use larder_crds::Dataset;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
-pub use plan::IndexState;
+pub use plan::{IndexState, whole_seconds};
 
 use crate::catalog::{Key, Shelf};
 use crate::context::{Context, namespace};

@@ -30,13 +30,17 @@ impl Service {
     ) -> Result<Chunks, Status> {
         let snapshot = request.snapshot.unwrap_or_default();
         let id = parse_id(&snapshot.id)?;
-        let Some(dataset) = self
-            .readable(node, &snapshot, request.pod.as_slice())
-            .await?
-        else {
-            return Err(Status::permission_denied(
-                "the Dataset or the pod was deleted while the volume was being mounted. Make it again.",
-            ));
+        let pods = request.pod.as_slice();
+        let Some(dataset) = self.readable_or_assigned(node, &snapshot, pods).await? else {
+            return Err(match request.pod {
+                Some(_) => Status::permission_denied(
+                    "the Dataset or the pod was deleted while the volume was being mounted. Make it again.",
+                ),
+                None if self.cx.caches.has_bearings() => Status::permission_denied(format!(
+                    "no DatasetCache has work on the snapshot {id} for this node."
+                )),
+                None => Status::unavailable("the operator has just started."),
+            });
         };
         let key = Shelf::of(&dataset).key(id);
         let Some((file, size)) = self.cx.catalog.read(key).await else {

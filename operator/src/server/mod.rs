@@ -2,6 +2,7 @@
 
 mod auth;
 mod indexes;
+mod plan;
 mod resolve;
 mod sync;
 #[cfg(test)]
@@ -12,7 +13,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use kube::ResourceExt;
 use larder_crds::Dataset;
 use larder_origin::Credentials;
 use larder_proto::operator as wire;
@@ -25,7 +25,7 @@ use tonic::{Code, Request, Response, Status, Streaming};
 
 use crate::Error;
 use crate::access::Access;
-use crate::context::{Context, namespace, uid};
+use crate::context::{Context, to_wire};
 use auth::Auth;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(18);
@@ -146,11 +146,7 @@ fn grant(dataset: &Dataset, access: Access) -> wire::Grant {
     };
     let source = &dataset.spec.source;
     wire::Grant {
-        dataset: Some(wire::Dataset {
-            namespace: namespace(dataset).to_owned(),
-            name: dataset.name_any(),
-            uid: uid(dataset).to_owned(),
-        }),
+        dataset: Some(to_wire(dataset)),
         source: Some(wire::Source {
             url: source.url.clone(),
             endpoint: source.endpoint.clone(),

@@ -13,9 +13,10 @@ use tonic::Status;
 use super::auth::{Node, is_name};
 use super::verdict::{self, Refusal};
 use super::{Service, grant};
+use crate::access::Access;
 use crate::context::{namespace, uid};
 use crate::dataset::find_index;
-use crate::{Error, groups};
+use crate::{Error, groups, region};
 
 /// How long a call waits for a listing or a recovery before it tells the node to ask again.
 const HOLD: Duration = Duration::from_secs(5);
@@ -52,7 +53,7 @@ impl Service {
             let (namespace, name) = (namespace(&dataset), dataset.name_any());
             let named = |why| format!("Dataset {namespace}/{name}: {why}");
             let why = match self.offer(&dataset, &request, group.as_deref()).await? {
-                Ok(response) => return Ok(response),
+                Ok((id, access)) => return Ok(self.hand_out(node, &dataset, id, access)),
                 Err(Refusal::Broken(why)) => return Err(Status::failed_precondition(named(why))),
                 Err(Refusal::Wait(why)) => why,
             };
@@ -67,7 +68,7 @@ impl Service {
         dataset: &Dataset,
         request: &wire::ResolveRequest,
         group: Option<&str>,
-    ) -> Result<Result<wire::ResolveResponse, Refusal>, Status> {
+    ) -> Result<Result<(SnapshotId, Access), Refusal>, Status> {
         let access = match self.cx.gate.open(dataset).await? {
             Ok(access) => access,
             Err(trouble) => {
@@ -82,16 +83,29 @@ impl Service {
         {
             chosen = self.join(dataset, request, group).await?;
         }
-        let granted = grant(dataset, access);
-        Ok(chosen.map(|id| wire::ResolveResponse {
+        Ok(chosen.map(|id| (id, access)))
+    }
+
+    fn hand_out(
+        &self,
+        node: &Node,
+        dataset: &Dataset,
+        id: SnapshotId,
+        access: Access,
+    ) -> wire::ResolveResponse {
+        let (regions, granted) = (&self.cx.regions, grant(dataset, access));
+        regions.used(dataset, id, node.name());
+        let store = regions.store_for(node.name());
+        wire::ResolveResponse {
             snapshot: Some(wire::Snapshot {
                 dataset: granted.dataset,
                 id: id.to_string(),
             }),
             source: granted.source,
             credentials: granted.credentials,
-            ..Default::default()
-        }))
+            shelf: store.as_ref().map(|_| region::shelf_to_read(dataset, id)),
+            store,
+        }
     }
 
     async fn choose(&self, dataset: &Dataset, group: Option<&str>) -> Result<SnapshotId, Refusal> {

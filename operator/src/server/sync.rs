@@ -1,22 +1,26 @@
-//! A node's periodic report: it gets fresh credentials, and is asked for lost indexes.
+//! A node's periodic report: it gets its Plan and fresh credentials, and is asked for lost indexes.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Instant;
 
+use larder_core::SnapshotId;
 use larder_crds::Dataset;
 use larder_proto::operator::{self as wire, problem::Kind};
 use tonic::Status;
 
 use super::auth::Node;
-use super::{Service, grant};
+use super::{Service, grant, plan};
 use crate::catalog::Shelf;
 use crate::context::uid;
 use crate::events::Notice;
 use crate::trouble::clip;
 
 /// Well within the time that a recovery waits for offers.
-const NEXT_SYNC_SECONDS: u32 = 5;
+const IDLE_SYNC_SECONDS: u32 = 5;
+const BUSY_SYNC_SECONDS: u32 = 1;
 const MAX_PROBLEMS: usize = 64;
+const MAX_SNAPSHOTS: usize = 4096;
 
 impl Service {
     pub(super) async fn sync_node(
@@ -24,58 +28,114 @@ impl Service {
         node: &Node,
         request: wire::SyncRequest,
     ) -> Result<wire::SyncResponse, Status> {
-        let mut grants = Vec::new();
-        for mount in &request.mounts {
-            let snapshot = mount.snapshot.clone().unwrap_or_default();
-            let Some(dataset) = self.readable(node, &snapshot, &mount.pods).await? else {
-                continue;
-            };
-            if let Ok(id) = snapshot.id.parse() {
-                self.cx
-                    .catalog
-                    .touch(Shelf::of(&dataset).key(id), Instant::now());
-            }
-            let granted = |grant: &wire::Grant| grant.dataset == snapshot.dataset;
-            if !grants.iter().any(granted)
-                && let Ok(access) = self.cx.gate.open_recent(&dataset).await?
-            {
-                grants.push(grant(&dataset, access));
-            }
-        }
+        let (cx, name) = (&self.cx, node.name());
+        cx.regions.heard(name, &request);
+        let reads = self.note_reads(node, &request).await;
+        // After the uses, so that a new leader takes no Dataset that this node reads for idle.
+        cx.caches.heard(name, &request.tasks);
+        let reads = reads?;
         for problem in request.problems.iter().take(MAX_PROBLEMS) {
             let snapshot = problem.snapshot.clone().unwrap_or_default();
-            if let Some(dataset) = self.readable(node, &snapshot, &[]).await? {
-                self.cx.events.publish(&dataset, notice(problem, node));
+            if let Some(dataset) = self.readable_or_assigned(node, &snapshot, &[]).await? {
+                cx.events.publish(&dataset, notice(problem, node));
             }
         }
+        let orders = cx.caches.orders(name).map(plan::fitting);
+        // A Task that is done fetches nothing, so caches at rest cost no read of a Secret.
+        let unfinished = || orders.iter().flatten().filter(|order| !order.is_done);
+        let fetched = reads.iter().map(|(dataset, _)| dataset);
+        let fetched: Vec<_> = fetched.chain(unfinished().map(|it| &it.dataset)).collect();
+        let grants = self.grants(&fetched).await?;
+        let is_busy = orders.is_none() || unfinished().next().is_some();
+        // Last, since it gives out leases and a part of the rate.
+        let plan = orders.map(|orders| plan::plan(cx, name, &reads, orders));
+        if plan.is_none() {
+            // It goes on at the rate that the last leader gave it, which no other node may get.
+            plan::part_of_rate(cx, name, request.tasks.iter().any(|task| !task.is_done));
+        }
         let held = request.held_indexes.iter().filter_map(|id| id.parse().ok());
-        let wanted = self.cx.recovery.ask(held, Instant::now());
+        let wanted = cx.recovery.ask(held, Instant::now());
         Ok(wire::SyncResponse {
             grants,
             wanted_indexes: wanted.iter().map(ToString::to_string).collect(),
-            next_sync_seconds: NEXT_SYNC_SECONDS,
-            ..Default::default()
+            next_sync_seconds: match is_busy || cx.regions.awaits(name) {
+                true => BUSY_SYNC_SECONDS,
+                false => IDLE_SYNC_SECONDS,
+            },
+            plan,
         })
     }
 
-    /// The snapshot's Dataset, if it still exists and the node has a right to it.
-    pub(super) async fn readable(
+    /// The snapshots that are mounted or linger, and that the node has a right to.
+    async fn note_reads(
+        &self,
+        node: &Node,
+        request: &wire::SyncRequest,
+    ) -> Result<Vec<(Arc<Dataset>, SnapshotId)>, Status> {
+        let mut reads = Vec::new();
+        let mut claimed = Vec::new();
+        for mount in &request.mounts {
+            claimed.extend(mount.snapshot.iter().map(|it| (it, &mount.pods[..])));
+        }
+        claimed.extend(request.lingering.iter().map(|it| (it, &[][..])));
+        for (snapshot, pods) in claimed.into_iter().take(MAX_SNAPSHOTS) {
+            if let Ok(id) = snapshot.id.parse()
+                && let Some(dataset) = self.readable(node, snapshot, pods).await?
+            {
+                let key = Shelf::of(&dataset).key(id);
+                self.cx.catalog.touch(key, Instant::now());
+                self.cx.regions.used(&dataset, id, node.name());
+                reads.push((dataset, id));
+            }
+        }
+        Ok(reads)
+    }
+
+    async fn grants(&self, datasets: &[&Arc<Dataset>]) -> Result<Vec<wire::Grant>, Status> {
+        let (mut grants, mut asked) = (Vec::new(), HashSet::new());
+        for dataset in datasets {
+            if asked.insert(uid(dataset))
+                && let Ok(access) = self.cx.gate.open_recent(dataset).await?
+            {
+                grants.push(grant(dataset, access));
+            }
+        }
+        Ok(grants)
+    }
+
+    /// As `readable`, but a Task for the very snapshot is a right to it too.
+    pub(super) async fn readable_or_assigned(
         &self,
         node: &Node,
         snapshot: &wire::Snapshot,
         pods: &[wire::Pod],
     ) -> Result<Option<Arc<Dataset>>, Status> {
-        let Some(named) = &snapshot.dataset else {
+        if let (Some(dataset), Ok(id)) = (self.dataset_of(snapshot), snapshot.id.parse())
+            && self.cx.caches.has_task(node.name(), &dataset, id)
+        {
+            return Ok(Some(dataset));
+        }
+        self.readable(node, snapshot, pods).await
+    }
+
+    /// The snapshot's Dataset, if it still exists and a pod gives the node a right to it.
+    async fn readable(
+        &self,
+        node: &Node,
+        snapshot: &wire::Snapshot,
+        pods: &[wire::Pod],
+    ) -> Result<Option<Arc<Dataset>>, Status> {
+        let (Some(dataset), Some(named)) = (self.dataset_of(snapshot), &snapshot.dataset) else {
             return Ok(None);
         };
-        match self.cx.cached(&named.namespace, &named.name) {
-            Some(dataset) if uid(&dataset) == named.uid => Ok(self
-                .auth
-                .may_read(node, named, pods)
-                .await?
-                .then_some(dataset)),
-            _ => Ok(None),
-        }
+        let may_read = self.auth.may_read(node, named, pods).await?;
+        Ok(may_read.then_some(dataset))
+    }
+
+    fn dataset_of(&self, snapshot: &wire::Snapshot) -> Option<Arc<Dataset>> {
+        let named = snapshot.dataset.as_ref()?;
+        let dataset = self.cx.cached(&named.namespace, &named.name);
+        dataset.filter(|dataset| uid(dataset) == named.uid)
     }
 }
 

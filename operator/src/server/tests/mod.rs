@@ -1,5 +1,7 @@
 //! The service's promises, tried by a real client over TLS. Only the API server is made up.
 
+mod warming;
+
 use k8s_openapi::api::core::v1::Pod;
 use larder_core::index::Index;
 use larder_proto::operator::operator_client::OperatorClient;
@@ -32,13 +34,14 @@ impl Leader {
                 .unwrap();
         }
         let metrics = Metrics::register(&mut Default::default());
-        let (cx, _) = Context::new(
+        let (mut cx, _) = Context::new(
             cluster.client(),
             Policy::default(),
             catalog,
             cluster.store(),
             metrics,
         );
+        cx.store_paths.push(std::env::temp_dir());
         let cx = Arc::new(cx);
 
         let (ca, identity) = trust::for_tests("larder-operator.test.svc");
