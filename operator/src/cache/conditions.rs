@@ -153,8 +153,8 @@ impl Work<'_> {
             Some(keep) => format!("the nodes' {} tier", tier_name(keep.tier)),
             None => "the Region's store".to_owned(),
         };
-        // A store that has no room or does not work holds up no cache on the nodes.
-        let is_filling = [reason::HYDRATING, reason::FETCH_FAILED].contains(&&*regional.reason);
+        // A store that has no room or cannot be listed holds up no cache on the nodes.
+        let is_filling = matches!(self.wish.standing, Standing::Held { .. }) && !regional.is_yes();
         if tally.lacking == 0 && !is_filling {
             let message = format!("all {size} of the snapshot {id} is in {place}.");
             return Finding::yes(WARM, message);
@@ -167,7 +167,8 @@ impl Work<'_> {
             );
             return Finding::no(reason::NODE_SILENT, message);
         }
-        if let Some(failure) = failure {
+        let refused = tally.store_failure.as_ref().filter(|_| is_filling);
+        if let Some(failure) = refused.map(|_| regional.message.clone()).or(failure) {
             return Finding::no(reason::FETCH_FAILED, failure);
         }
         let cached = ByteSize::new(self.cached_bytes());

@@ -87,6 +87,12 @@ fn no_node_waits_for_one_that_is_silent_or_cannot_write() {
     assert_eq!(sums(&world).2, 0);
     world.report("n1", 100, |_| {});
     world.turn();
+    assert_eq!(
+        world.reasons("x"),
+        ["Admitted", "FetchFailed", "StoreFailing"]
+    );
+    world.store = Store::Failing;
+    world.turn();
     assert_eq!(world.reasons("x"), ["Admitted", "Warm", "StoreFailing"]);
 }
 
