@@ -47,3 +47,6 @@ pub const ADMITTED: &str = "Admitted";
 
 /// The condition that says whether the Region's store holds all of a DatasetCache's data.
 pub const REGIONAL: &str = "Regional";
+
+/// The condition that says whether a Region's store holds no more than its capacity.
+pub const WITHIN_CAPACITY: &str = "WithinCapacity";

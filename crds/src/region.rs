@@ -203,6 +203,10 @@ pub struct RegionStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub nodes: Option<i64>,
 
+    /// Their names.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub members: Vec<String>,
+
     /// What Larder has in the store.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub used_bytes: Option<i64>,
@@ -235,11 +239,15 @@ pub struct RegionStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub datasets: Vec<RegionDataset>,
 
+    /// The uids of the DatasetCaches that have room in the store.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub admitted_caches: Vec<String>,
+
     /// The generation that the conditions describe.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
 
-    /// Ready: the spec is usable, and so is the store if there is one.
+    /// Ready: the spec is usable, and so is the store if there is one. WithinCapacity: the store holds no more than its capacity.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -263,6 +271,10 @@ pub struct RegionDataset {
     /// When a pod of this Region last used it, roughly.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_used: Option<Time>,
+
+    /// Whether one uses it, or waits for it, now.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub in_use: bool,
 }
 
 impl RegionStatus {

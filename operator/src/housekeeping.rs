@@ -20,6 +20,7 @@ pub async fn run(cx: &Context) -> Infallible {
             .collect();
         cx.recovery.want_only(&missing, now);
         cx.catalog.collect(now).await;
+        cx.layouts.collect(now);
         let pending = cx.listings.retain(|| {
             let datasets = cx.datasets.state();
             datasets

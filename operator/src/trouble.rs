@@ -1,4 +1,4 @@
-//! Why a Dataset cannot be used: the reason of a condition, and a message with the cause and the fix.
+//! Why a Dataset or a Region cannot be used: a reason, and a message with the cause and the fix.
 
 use larder_origin::ErrorKind;
 
@@ -24,6 +24,10 @@ pub enum Reason {
     SnapshotLost,
     CatalogUnwritable,
     ClaimUnavailable,
+    StoreNotFound,
+    StoreUnreachable,
+    StoreFailing,
+    StoreInUse,
 }
 
 impl Reason {

@@ -9,6 +9,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, Client};
 use larder_crds::Dataset;
 use larder_origin::{Credentials, SourceSpec, SourceUrl};
+use larder_proto::operator as wire;
 
 pub use policy::{HostPath, Policy};
 
@@ -75,7 +76,10 @@ impl Gate {
         let found = match identity {
             Identity::Nobody => Ok((Credentials::Keys(BTreeMap::new()), None)),
             Identity::Ambient => Ok((Credentials::Ambient, None)),
-            Identity::Secret(name) => self.read_secret(namespace, name).await?,
+            Identity::Secret(name) => {
+                self.read_secret(namespace, name, "spec.source.secretRef")
+                    .await?
+            }
         };
         Ok(found.map(|(credentials, secret_version)| Access {
             source: SourceSpec {
@@ -97,10 +101,12 @@ impl Gate {
         }
     }
 
-    async fn read_secret(
+    /// `field` is where the Secret is named. Also gives its version.
+    pub async fn read_secret(
         &self,
         namespace: &str,
         name: &str,
+        field: &str,
     ) -> Result<Result<(Credentials, Option<String>), Trouble>, Error> {
         let api = Api::<Secret>::namespaced(self.client.clone(), namespace);
         let (reason, message) = match api.get_opt(name).await {
@@ -112,7 +118,7 @@ impl Gate {
                 Reason::SecretNotFound,
                 format!(
                     "the Secret {name:?} does not exist in the namespace {namespace:?}. Create \
-                     it, or correct spec.source.secretRef.name."
+                     it, or correct {field}.name."
                 ),
             ),
             Err(error) if matches!(&error, kube::Error::Api(status) if status.code == 403) => (
@@ -125,6 +131,19 @@ impl Gate {
             Err(error) => return Err(error.into()),
         };
         Ok(Err(Trouble::new(reason, message)))
+    }
+}
+
+pub fn to_wire(credentials: Credentials) -> wire::Credentials {
+    match credentials {
+        Credentials::Keys(keys) => wire::Credentials {
+            keys,
+            ambient: false,
+        },
+        Credentials::Ambient => wire::Credentials {
+            ambient: true,
+            ..wire::Credentials::default()
+        },
     }
 }
 

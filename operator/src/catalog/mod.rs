@@ -2,7 +2,9 @@
 
 mod collect;
 mod key;
+mod layouts;
 mod recovery;
+pub mod restore;
 #[cfg(test)]
 mod tests;
 
@@ -17,6 +19,7 @@ use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 
 pub use key::{Key, Shelf};
+pub use layouts::Layouts;
 pub use recovery::Recovery;
 
 use crate::Error;
@@ -93,16 +96,12 @@ impl Catalog {
         };
         let summary = match (tokio::fs::metadata(self.path(key)).await, known) {
             (Ok(file), Some(summary)) if file.len() == size => return Some(summary),
-            _ => self.verify(key).await,
+            _ => self.load(key).await?.summary().clone(),
         };
-        let mut entries = self.entries.lock();
-        if summary.is_none() {
-            tracing::warn!(%key, "an index of the catalog is gone or damaged");
-            entries.remove(&key);
-        } else if let Some(entry) = entries.get_mut(&key) {
-            entry.summary.clone_from(&summary);
+        if let Some(entry) = self.entries.lock().get_mut(&key) {
+            entry.summary = Some(summary.clone());
         }
-        summary
+        Some(summary)
     }
 
     /// The file and its size.
@@ -111,6 +110,17 @@ impl Catalog {
         let file = tokio::fs::File::open(self.path(key)).await.ok()?;
         let size = file.metadata().await.ok()?.len();
         Some((file, size))
+    }
+
+    /// The whole index, checked and in memory.
+    pub async fn load(&self, key: Key) -> Option<Index> {
+        self.touch(key, Instant::now()).then_some(())?;
+        let index = self.verify(key).await;
+        if index.is_none() {
+            tracing::warn!(%key, "an index of the catalog is gone or damaged");
+            self.entries.lock().remove(&key);
+        }
+        index
     }
 
     /// Has the file checked again before its next use.
@@ -155,7 +165,7 @@ impl Catalog {
         )
     }
 
-    async fn verify(&self, key: Key) -> Option<Summary> {
+    async fn verify(&self, key: Key) -> Option<Index> {
         let _turn = self.checks.acquire().await;
         let path = self.path(key);
         let checked = spawn_blocking(move || {
@@ -164,7 +174,7 @@ impl Catalog {
             if sound.is_none() {
                 let _ = std::fs::remove_file(&path);
             }
-            Some(sound?.summary().clone())
+            sound
         });
         checked.await.ok()?
     }

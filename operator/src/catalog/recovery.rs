@@ -83,6 +83,14 @@ impl Recovery {
         missing.map(|missing| missing.expect_bytes(now)).is_some()
     }
 
+    pub fn missing(&self) -> HashSet<Key> {
+        let all = self.0.lock();
+        let keys = all
+            .iter()
+            .flat_map(|(id, it)| it.shelves.iter().map(|shelf| shelf.key(*id)));
+        keys.collect()
+    }
+
     /// Where the catalog lacks `id`.
     pub fn places(&self, id: SnapshotId) -> Vec<Key> {
         let all = self.0.lock();

@@ -14,7 +14,6 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use larder_crds::Dataset;
-use larder_origin::Credentials;
 use larder_proto::operator as wire;
 use larder_proto::operator::operator_server::{Operator, OperatorServer};
 use tokio::net::TcpStream;
@@ -24,7 +23,7 @@ use tonic::transport::{Identity, Server, ServerTlsConfig};
 use tonic::{Code, Request, Response, Status, Streaming};
 
 use crate::Error;
-use crate::access::Access;
+use crate::access::{self, Access};
 use crate::context::{Context, to_wire};
 use auth::Auth;
 
@@ -134,16 +133,6 @@ impl From<Error> for Status {
 }
 
 fn grant(dataset: &Dataset, access: Access) -> wire::Grant {
-    let credentials = match access.credentials {
-        Credentials::Keys(keys) => wire::Credentials {
-            keys,
-            ambient: false,
-        },
-        Credentials::Ambient => wire::Credentials {
-            ambient: true,
-            ..wire::Credentials::default()
-        },
-    };
     let source = &dataset.spec.source;
     wire::Grant {
         dataset: Some(to_wire(dataset)),
@@ -153,6 +142,6 @@ fn grant(dataset: &Dataset, access: Access) -> wire::Grant {
             region: source.region.clone(),
             anonymous: source.anonymous,
         }),
-        credentials: Some(credentials),
+        credentials: Some(access::to_wire(access.credentials)),
     }
 }

@@ -1,0 +1,220 @@
+//! One Region's task: it keeps its store's keeper going, and writes its status.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use kube::api::PostParams;
+use kube::{Api, ResourceExt};
+use larder_crds::{READY, Region, RegionStatus, StoreSecretRef};
+use larder_origin::{Credentials, SourceSpec};
+use tokio::time::timeout;
+
+use super::settings::{self, StoreSettings};
+use super::{Site, Standing, status};
+use crate::Error;
+use crate::context::Context;
+use crate::events::Notice;
+use crate::store::{Keeper, Scene};
+use crate::trouble::{Reason, Trouble};
+
+const EVERY: Duration = Duration::from_millis(500);
+/// Between two turns, however many jobs end.
+const PAUSE: Duration = Duration::from_millis(50);
+const API_TIMEOUT: Duration = Duration::from_secs(5);
+/// How stale the store's credentials may be.
+const ROTATION_DELAY: Duration = Duration::from_secs(10);
+const SECRET_RETRY: Duration = Duration::from_secs(2);
+
+struct Tender {
+    cx: Arc<Context>,
+    site: Arc<Site>,
+    keeper: Option<(SourceSpec, Keeper)>,
+    secret: Option<SecretRead>,
+    written: Option<Instant>,
+}
+
+struct SecretRead {
+    of: StoreSecretRef,
+    found: Result<Credentials, Trouble>,
+    again: Instant,
+}
+
+pub async fn run(cx: Arc<Context>, name: String, site: Arc<Site>) {
+    let mut tender = Tender {
+        cx,
+        site,
+        keeper: None,
+        secret: None,
+        written: None,
+    };
+    loop {
+        if let Some(region) = tender.cx.regions.get(&name) {
+            tender.turn(region).await;
+        }
+        match &mut tender.keeper {
+            Some((_, keeper)) => drop(timeout(EVERY, keeper.news()).await),
+            None => tokio::time::sleep(EVERY).await,
+        }
+        tokio::time::sleep(PAUSE).await;
+    }
+}
+
+impl Tender {
+    async fn turn(&mut self, region: Arc<Region>) {
+        let cx = self.cx.clone();
+        let settings = settings::check(&region, &cx.regions.all(), &cx.store_paths);
+        let rules = settings.iter().flatten().map(|it| it.rules).next();
+        let trouble = self.connect(&region, settings).await.err();
+
+        let members = cx.regions.members(&region.name_any());
+        let keeper = self.keeper.as_ref().map(|(_, keeper)| keeper);
+        let usage = keeper.and_then(Keeper::usage);
+        let has_data = |shelf| match &usage {
+            Some(usage) => usage.shelves.get(&shelf) > Some(&0),
+            None => region.spec.store.is_some(),
+        };
+        let (datasets, now) = (cx.datasets.state(), Timestamp::now());
+        let tenants = self.site.uses.lock().tenants(datasets, has_data, now);
+        let seen = status::Seen {
+            members: &members,
+            tenants: &tenants,
+            trouble: trouble.as_ref().or(keeper.and_then(Keeper::fault)),
+            capacity: rules.map(|rules| rules.capacity),
+            usage: usage.as_ref(),
+            admitted: keeper.map(Keeper::admitted),
+        };
+        let status = status::status(&region, &seen, now);
+
+        if let (Some((_, keeper)), Some(rules)) = (&mut self.keeper, rules) {
+            let scene = Scene {
+                region: region.clone(),
+                members: members.into_iter().map(|member| member.name).collect(),
+                rules,
+                tenants,
+            };
+            if let Err(error) = keeper.turn(scene).await {
+                tracing::error!(region = region.name_any(), %error, "a store's keeper starts anew");
+                self.keeper = None;
+            }
+        }
+        for notice in self.site.evictions.lock().take(Instant::now()) {
+            cx.events.publish(&region, notice);
+        }
+        cx.metrics.measure_region(&region.name_any(), &status);
+        self.write(&region, status).await;
+    }
+
+    /// Makes the keeper that of the spec's store. One whose Secret is lost goes on with the keys
+    /// that it has.
+    async fn connect(
+        &mut self,
+        region: &Region,
+        settings: Result<Option<StoreSettings>, Trouble>,
+    ) -> Result<(), Trouble> {
+        let source = settings.iter().flatten().map(|it| &it.source).next();
+        self.keeper.take_if(|(of, _)| Some(&*of) != source);
+        let connected = match settings {
+            Ok(Some(settings)) => self.open(region, settings).await,
+            Ok(None) => Ok(()),
+            Err(trouble) => Err(trouble),
+        };
+        if self.keeper.is_none() {
+            let failing = |trouble: &Trouble| Standing::Failing(trouble.message.clone());
+            let standing = connected
+                .as_ref()
+                .map_or_else(failing, |()| Standing::NoStore);
+            self.site.desk.close(standing);
+        }
+        connected
+    }
+
+    async fn open(&mut self, region: &Region, settings: StoreSettings) -> Result<(), Trouble> {
+        let credentials = match settings.secret {
+            Some(secret) => self.read_secret(secret).await?,
+            None => Credentials::Ambient,
+        };
+        if let Some((_, keeper)) = &mut self.keeper {
+            keeper.rotate(credentials);
+            return Ok(());
+        }
+        let admitted = region.status.iter().flat_map(|it| &it.admitted_caches);
+        let admitted: BTreeSet<_> = admitted.cloned().collect();
+        let (cx, desk, source) = (self.cx.clone(), self.site.desk.clone(), settings.source);
+        let keeper = Keeper::open(cx, desk, source.clone(), credentials, admitted).await?;
+        self.keeper = Some((source, keeper));
+        Ok(())
+    }
+
+    async fn read_secret(&mut self, of: StoreSecretRef) -> Result<Credentials, Trouble> {
+        let last = self.secret.as_ref().filter(|read| read.of == of);
+        if let Some(read) = last.filter(|read| Instant::now() < read.again) {
+            return read.found.clone();
+        }
+        let read = self
+            .cx
+            .gate
+            .read_secret(&of.namespace, &of.name, "spec.store.secretRef");
+        let read = timeout(API_TIMEOUT, read).await;
+        let found = match read.unwrap_or_else(|elapsed| Err(elapsed.into())) {
+            Ok(found) => found.map(|(credentials, _)| credentials),
+            // The API server's failure says nothing of the Secret.
+            Err(error) => last.map(|read| read.found.clone()).unwrap_or_else(|| {
+                let message = format!("the Secret {:?} was not read: {error}", of.name);
+                Err(Trouble::new(Reason::SecretUnusable, message))
+            }),
+        };
+        let wait = found.as_ref().map_or(SECRET_RETRY, |_| ROTATION_DELAY);
+        let again = Instant::now() + wait;
+        self.secret
+            .insert(SecretRead { of, found, again })
+            .found
+            .clone()
+    }
+
+    /// The write names the version that it changes, so a condition's event is posted once.
+    async fn write(&mut self, region: &Region, status: RegionStatus) {
+        let old = region.status.as_ref();
+        let is_early = |at: Instant| at.elapsed() < status::spacing(old, &status);
+        if old == Some(&status) || self.written.is_some_and(is_early) {
+            return;
+        }
+        let notices = notices(old, &status);
+        let updated = Region {
+            metadata: region.metadata.clone(),
+            spec: region.spec.clone(),
+            status: Some(status),
+        };
+        let (api, name) = (Api::all(self.cx.client.clone()), region.name_any());
+        let params = PostParams::default();
+        let call = timeout(API_TIMEOUT, api.replace_status(&name, &params, &updated));
+        match async { Ok::<Region, Error>(call.await??) }.await {
+            Ok(_) => {
+                self.cx.metrics.region_status_writes.inc();
+                notices
+                    .into_iter()
+                    .for_each(|it| self.cx.events.publish(region, it));
+            }
+            Err(error) if error.is_conflict() => {}
+            Err(error) => tracing::warn!(region = name, %error, "a status was not written"),
+        }
+        self.written = Some(Instant::now());
+    }
+}
+
+/// A Warning for each condition that turns False or changes its reason, and word of a recovery.
+fn notices(old: Option<&RegionStatus>, new: &RegionStatus) -> Vec<Notice> {
+    let notices = new.conditions.iter().filter_map(|new| {
+        let old = old.and_then(|old| old.condition(&new.type_));
+        let has_failed = old.is_some_and(|old| old.status == "False");
+        let notice = match new.status.as_str() {
+            _ if old.is_some_and(|old| old.reason == new.reason) => return None,
+            "False" => Notice::warning,
+            "True" if has_failed && new.type_ == READY => Notice::normal,
+            _ => return None,
+        };
+        Some(notice(&new.reason, new.message.clone()))
+    });
+    notices.collect()
+}

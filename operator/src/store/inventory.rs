@@ -1,0 +1,192 @@
+//! What the listings have shown of a store, and when the next is due. Pure.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, Instant};
+
+use larder_core::blocks::ShelfId;
+
+use super::table::{Table, sum};
+use crate::trouble::Trouble;
+
+// A listing costs the store a request for each thousand keys, so each interval grows with them.
+const ALL_EVERY: Duration = Duration::from_secs(6);
+const FILLING_EVERY: Duration = Duration::from_secs(2);
+const PER_KEY: Duration = Duration::from_millis(1);
+/// Between two jobs on one shelf, whoever asks.
+const REST: Duration = Duration::from_millis(300);
+const RETRY: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub struct Inventory {
+    pub shelves: BTreeMap<ShelfId, Shelf>,
+    /// When the last listing of the whole store that succeeded began.
+    pub listed_at: Option<Instant>,
+    /// Why the last one failed.
+    pub fault: Option<Trouble>,
+    pub is_busy: bool,
+    finished: Option<Instant>,
+}
+
+#[derive(Default)]
+pub struct Shelf {
+    pub table: Table,
+    /// When the table's listing began.
+    pub listed_at: Option<Instant>,
+    pub fault: Option<Trouble>,
+    pub is_busy: bool,
+    /// The table is out of date unless its listing began after this.
+    stale_before: Option<Instant>,
+    finished: Option<Instant>,
+}
+
+fn is_over(since: Option<Instant>, wait: Duration, now: Instant) -> bool {
+    since.is_none_or(|since| now.duration_since(since) >= wait)
+}
+
+fn time_for(keys: usize) -> Duration {
+    PER_KEY * u32::try_from(keys).unwrap_or(u32::MAX)
+}
+
+impl Inventory {
+    /// A shelf that the last listing did not show is empty.
+    pub fn shelf(&mut self, id: ShelfId) -> &mut Shelf {
+        self.shelves.entry(id).or_insert_with(|| Shelf {
+            listed_at: self.listed_at,
+            ..Shelf::default()
+        })
+    }
+
+    pub fn shelf_listed_at(&self, id: ShelfId) -> Option<Instant> {
+        let shelf = self.shelves.get(&id);
+        shelf.map_or(self.listed_at, |shelf| shelf.listed_at)
+    }
+
+    pub fn bytes(&self) -> u64 {
+        sum(self.shelves.values().map(|shelf| shelf.table.bytes()))
+    }
+
+    /// The shelves that may have a job now, those that have waited longest first.
+    pub fn free(&self, now: Instant) -> Vec<ShelfId> {
+        let mut free: Vec<_> = self.shelves.iter().filter(|it| it.1.is_free(now)).collect();
+        free.sort_by_key(|(_, shelf)| shelf.finished);
+        free.into_iter().map(|(id, _)| *id).collect()
+    }
+
+    pub fn any_fault(&self) -> Option<&Trouble> {
+        let of_shelves = self.shelves.values().flat_map(|shelf| &shelf.fault);
+        self.fault.iter().chain(of_shelves).next()
+    }
+
+    /// Whether to list the whole store, of which a listing is needed that began after `after`.
+    pub fn is_due(&self, after: Option<Instant>, now: Instant) -> bool {
+        let keys = self.shelves.values().map(|shelf| shelf.table.keys()).sum();
+        let wait = match self.fault {
+            Some(_) => RETRY,
+            None if self.listed_at < after => Duration::ZERO,
+            None => ALL_EVERY + time_for(keys),
+        };
+        !self.is_busy && is_over(self.finished, wait, now)
+    }
+
+    pub fn listed(
+        &mut self,
+        found: Result<HashMap<ShelfId, Table>, Trouble>,
+        began: Instant,
+        now: Instant,
+    ) {
+        (self.is_busy, self.finished) = (false, Some(now));
+        self.fault = found.as_ref().err().cloned();
+        let Ok(found) = found else { return };
+        self.listed_at = Some(began);
+        // This listing may have missed what the jobs of these did, or what they know.
+        self.shelves.retain(|_, shelf| {
+            let is_newer = shelf.listed_at.max(shelf.stale_before) > Some(began);
+            shelf.is_busy || shelf.fault.is_some() || is_newer
+        });
+        for (id, table) in found {
+            self.shelves.entry(id).or_insert_with(|| Shelf {
+                table,
+                listed_at: Some(began),
+                ..Shelf::default()
+            });
+        }
+    }
+}
+
+impl Shelf {
+    pub fn list_after(&mut self, time: Instant) {
+        self.stale_before = self.stale_before.max(Some(time));
+    }
+
+    fn is_free(&self, now: Instant) -> bool {
+        let wait = match self.fault {
+            Some(_) => RETRY,
+            None => REST + time_for(self.table.keys()) / 10,
+        };
+        !self.is_busy && is_over(self.finished, wait, now)
+    }
+
+    pub fn is_due(&self, is_filling: bool, now: Instant) -> bool {
+        let wait = FILLING_EVERY + time_for(self.table.keys());
+        self.fault.is_some()
+            || self.listed_at < self.stale_before
+            || (is_filling && is_over(self.finished.max(self.listed_at), wait, now))
+    }
+
+    pub fn worked(
+        &mut self,
+        listed: Option<(Table, Instant)>,
+        fault: Option<Trouble>,
+        now: Instant,
+    ) {
+        (self.is_busy, self.finished, self.fault) = (false, Some(now), fault);
+        if let Some((table, began)) = listed {
+            (self.table, self.listed_at) = (table, Some(began));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::footprint::Name;
+    use crate::store::table::Stock;
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    fn table(keys: u64) -> Table {
+        let mut stock = Stock::default();
+        (0..keys).for_each(|key| stock.add(Name::Block([key; 3]), 1, 0));
+        Table::new(stock)
+    }
+
+    #[test]
+    fn a_slow_listing_of_the_store_does_not_undo_a_later_one_of_a_shelf() {
+        let [fresh, busy, gone] = [b"a", b"b", b"c"].map(|it| ShelfId::new("", "", it));
+        let (mut inventory, start) = (Inventory::default(), Instant::now());
+        let first = HashMap::from([(busy, table(1)), (gone, table(2))]);
+        inventory.listed(Ok(first), start, start);
+        inventory.shelf(busy).is_busy = true;
+        let later = start + SECOND * 2;
+        inventory
+            .shelf(fresh)
+            .worked(Some((table(4), later)), None, later);
+
+        let slow = HashMap::from([(busy, table(8)), (fresh, table(16))]);
+        inventory.listed(Ok(slow), start + SECOND, later);
+        assert_eq!(inventory.bytes(), 1 + 4);
+    }
+
+    #[test]
+    fn a_small_store_is_listed_within_seconds_and_a_large_one_seldom() {
+        let start = Instant::now();
+        for (keys, expected) in [(10, true), (100_000, false)] {
+            let mut inventory = Inventory::default();
+            let found = HashMap::from([(ShelfId::new("", "", b""), table(keys))]);
+            inventory.listed(Ok(found), start, start);
+            assert!(!inventory.is_due(None, start + SECOND));
+            assert!(inventory.is_due(Some(start + SECOND), start + SECOND));
+            assert_eq!(inventory.is_due(None, start + SECOND * 8), expected);
+        }
+    }
+}

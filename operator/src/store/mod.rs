@@ -1,0 +1,75 @@
+//! The keeper of a regional store: observe, plan, apply.
+//!
+//! What is stored, plus all that leases could still write, never passes the capacity. So room moves
+//! in steps: its lease is withdrawn, the nodes confirm, the shelf is listed, its blocks are deleted,
+//! the shelf is listed again, and only then is the next lease offered.
+
+mod books;
+mod desk;
+mod footprint;
+mod inventory;
+mod jobs;
+mod keeper;
+mod ledger;
+mod plan;
+mod report;
+mod table;
+#[cfg(test)]
+pub mod tests;
+mod victims;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use kube::ResourceExt;
+use larder_core::admission::Rank;
+use larder_core::blocks::ShelfId;
+use larder_core::{Selection, SnapshotId};
+use larder_crds::{Dataset, DatasetCache, Region};
+
+pub use desk::{Desk, Standing};
+pub use keeper::{Keeper, Usage};
+pub use plan::Rules;
+
+use crate::context::namespace;
+
+/// A DatasetCache's wish for room in its Region's store.
+#[derive(Clone)]
+pub struct StoreClaim {
+    pub cache: Arc<DatasetCache>,
+    pub dataset: Arc<Dataset>,
+    pub snapshot: SnapshotId,
+    pub selection: Selection,
+    /// The keeper goes by its own record of `is_admitted`.
+    pub rank: Rank,
+}
+
+/// What a keeper is told for each turn.
+pub struct Scene {
+    pub region: Arc<Region>,
+    pub rules: Rules,
+    pub members: Vec<String>,
+    pub tenants: BTreeMap<ShelfId, Tenant>,
+}
+
+/// The Dataset that a shelf belongs to.
+pub struct Tenant {
+    pub namespace: String,
+    pub name: String,
+    /// None once it is deleted.
+    pub dataset: Option<Arc<Dataset>>,
+    /// It has been deleted for long enough.
+    pub is_abandoned: bool,
+    pub in_use: bool,
+    pub last_use: Option<jiff::Timestamp>,
+    /// The snapshots that nodes have mounted, and since when.
+    pub mounted: Vec<(SnapshotId, jiff::Timestamp)>,
+}
+
+/// It does not depend on the uid, so a Dataset that is made again at once keeps its data.
+pub fn shelf_of(dataset: &Dataset) -> ShelfId {
+    let source = &dataset.spec.source;
+    let url = source.url.strip_suffix('/').unwrap_or(&source.url);
+    let place = format!("{}\0{url}", source.endpoint.as_deref().unwrap_or_default());
+    ShelfId::new(namespace(dataset), &dataset.name_any(), place.as_bytes())
+}

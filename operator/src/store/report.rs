@@ -1,0 +1,123 @@
+//! The words for a keeper's decisions.
+
+use std::time::SystemTime;
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use larder_core::ByteSize;
+use larder_core::blocks::ShelfId;
+use larder_crds::{REGIONAL, reason};
+
+use super::plan::{Rules, Verdict};
+use super::victims::Cause;
+use super::{Scene, Standing, StoreClaim};
+use crate::dataset::whole_seconds;
+use crate::events::Notice;
+
+pub fn is_displaced(standing: &Standing) -> bool {
+    matches!(standing, Standing::Refused { reason, .. } if *reason == reason::DISPLACED)
+}
+
+pub fn refusal(
+    scene: &Scene,
+    claim: &StoreClaim,
+    verdict: Verdict,
+    is_displaced: bool,
+) -> Standing {
+    let store = format!("the store of the Region {:?}", scene.region.name_any());
+    let capacity = ByteSize::new(scene.rules.capacity);
+    let Verdict::Refused {
+        total,
+        needed,
+        free,
+    } = verdict
+    else {
+        let message = format!(
+            "it was idle for longer than expireAfterIdle, so it gave up its room in {store}. It \
+             returns at its next use."
+        );
+        let reason = reason::EXPIRED;
+        return Standing::Refused { reason, message };
+    };
+    let [total, needed, free] = [total, needed, free].map(ByteSize::new);
+    // After a restart, only the status remembers.
+    let recorded = claim
+        .cache
+        .status
+        .as_ref()
+        .and_then(|it| it.condition(REGIONAL));
+    let is_displaced = is_displaced || recorded.is_some_and(|it| it.reason == reason::DISPLACED);
+    let shortfall = format!(
+        "it needs {needed} in {store}, and DatasetCaches that rank higher leave {free} of its \
+         {capacity}. Raise spec.priority, or the Region's spec.store.capacity."
+    );
+    let (reason, message) = if total > capacity {
+        let message = format!(
+            "it needs {total}, and the capacity of {store} is {capacity}. Choose less with \
+             spec.paths, or raise the Region's spec.store.capacity."
+        );
+        (reason::TOO_LARGE, message)
+    } else if is_displaced {
+        (reason::DISPLACED, format!("it lost its room: {shortfall}"))
+    } else {
+        (reason::NO_ROOM, shortfall)
+    };
+    Standing::Refused { reason, message }
+}
+
+/// One decision to delete from one shelf.
+pub struct Removal {
+    pub cause: Cause,
+    pub bytes: u64,
+    pub out_of: u64,
+    pub last_use: SystemTime,
+    pub rules: Rules,
+}
+
+impl Removal {
+    /// The label of the metric, and the reason of the event.
+    pub fn names(&self) -> (&'static str, &'static str) {
+        match self.cause {
+            Cause::DatasetDeleted => ("dataset_deleted", "Collected"),
+            Cause::Superseded => ("old_snapshot", "Collected"),
+            Cause::Expiry => ("expiry", "Expired"),
+            Cause::Room => ("room", "Evicted"),
+            Cause::Watermark => ("watermark", "Evicted"),
+        }
+    }
+
+    pub fn notice(&self, scene: &Scene, shelf: ShelfId) -> Notice {
+        let Rules {
+            capacity,
+            high,
+            low,
+            ..
+        } = self.rules;
+        let sizes = [self.bytes, self.out_of, capacity, high, low];
+        let [bytes, out_of, capacity, high, low] = sizes.map(ByteSize::new);
+        let used = whole_seconds(Timestamp::try_from(self.last_use).unwrap_or_default()).0;
+        let why = match self.cause {
+            Cause::DatasetDeleted => "the Dataset was deleted".to_owned(),
+            Cause::Superseded => "it belonged to snapshots that nothing uses".to_owned(),
+            Cause::Expiry => format!("it was idle for longer than expireAfterIdle, since {used}"),
+            Cause::Room => format!(
+                "data that ranks higher needs the room, within the capacity of {capacity}. It was \
+                 last used at {used}"
+            ),
+            Cause::Watermark => format!(
+                "the store passed its high watermark of {high}, and the least recently used data \
+                 goes until it is down to {low}. It was last used at {used}"
+            ),
+        };
+        let owner = match scene.tenants.get(&shelf) {
+            Some(it) => format!("the Dataset {}/{}", it.namespace, it.name),
+            None => format!("the shelf {shelf}, of no Dataset in this cluster,"),
+        };
+        let region = scene.region.name_any();
+        let message = format!(
+            "deleted {bytes} of the {out_of} that {owner} had in the store of the Region \
+             {region:?}: {why}."
+        );
+        Notice::normal(self.names().1, message)
+    }
+}
