@@ -2,8 +2,9 @@
 
 use std::fs::File;
 use std::process::Command;
+use std::time::Duration;
 
-use larder_testbed::s3::{Fault, Kind};
+use larder_testbed::s3::{Fault, Kind, Shaping};
 use larder_testbed::{LarderMount, S3Server};
 
 use crate::bucket::{Bucket, LARDER, MIB, metric};
@@ -29,6 +30,16 @@ fn epoch(bucket: &Bucket, store: &S3Server, disk: u64) -> u64 {
     bucket.read_all(&mount, 7);
     assert!(mount.terminate().status.success());
     bucket.server.counts().body_bytes
+}
+
+fn prefetch(mount: &LarderMount, tier: &str) {
+    let mut command = Command::new(LARDER);
+    let output = command
+        .args(["prefetch", "--tier", tier])
+        .arg(mount.path())
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{output:?}");
 }
 
 fn blocks(store: &S3Server) -> Vec<Vec<u8>> {
@@ -99,15 +110,64 @@ fn after_a_refresh_only_the_changed_files_come_from_the_source() {
         .for_each(|file| bucket.overwrite(file, 9000 + file as u64));
     let mut mount = mount(&bucket, &store, PLENTY);
     bucket.server.reset_counts();
-    let mut prefetch = Command::new(LARDER);
-    let prefetch = prefetch
-        .args(["prefetch", "--tier", "regional"])
-        .arg(mount.path());
-    assert!(prefetch.output().unwrap().status.success());
+    prefetch(&mount, "regional");
     assert_eq!(bucket.server.counts().body_bytes, 10 * 100_000);
     assert_eq!(metric(&mount, "larder_tier_used_bytes", &[]), 0);
     mount.terminate();
     assert_eq!(epoch(&bucket, &store, PLENTY), 0);
+}
+
+#[test]
+fn prefetches_and_readers_of_the_same_blocks_share_their_downloads() {
+    let (bucket, store) = (Bucket::new(1, 40 * MIB), S3Server::start("store"));
+    let far = Shaping {
+        latency: Duration::from_millis(50),
+        bytes_per_second: None,
+    };
+    bucket.server.shape(far);
+    let large = mount(&bucket, &store, 0);
+    std::thread::scope(|scope| {
+        drop([(); 2].map(|()| scope.spawn(|| prefetch(&large, "regional"))))
+    });
+    assert_eq!(bucket.server.counts().body_bytes, bucket.bytes());
+    assert!(store.counts().put_bytes < bucket.bytes() * 101 / 100);
+
+    let bucket = Bucket::new(600, 100_000);
+    epoch(&bucket, &store, PLENTY);
+    store.shape(far);
+    let small = mount(&bucket, &store, PLENTY);
+    store.reset_counts();
+    std::thread::scope(|scope| {
+        scope.spawn(|| prefetch(&small, "disk"));
+        (0..600)
+            .rev()
+            .for_each(|file| bucket.check(small.path(), file));
+    });
+    assert!(
+        store.counts().body_bytes < bucket.bytes() * 12 / 10,
+        "{:?}",
+        store.counts()
+    );
+    let stored = metric(&small, "larder_tier_written_bytes_total", &[]);
+    assert!(stored < bucket.bytes() * 101 / 100, "{stored}");
+}
+
+#[test]
+fn a_member_with_a_damaged_length_is_not_taken_for_whole() {
+    let (mut bucket, store) = (Bucket::new(20, 64 << 10), S3Server::start("store"));
+    epoch(&bucket, &store, PLENTY);
+    let key = &blocks(&store)[0];
+    let mut pack = store.get(key).unwrap();
+    let last_length = pack.len() - (64 << 10) - 16;
+    pack[last_length + 2] = 0;
+    store.put(key, pack);
+    bucket.overwrite(0, 99);
+    let mount = mount(&bucket, &store, PLENTY);
+    bucket.server.reset_counts();
+    prefetch(&mount, "disk");
+    assert_eq!(bucket.server.counts().gets, 2);
+    bucket.read_all(&mount, 1);
+    assert_eq!(bucket.server.counts().gets, 0);
 }
 
 #[test]

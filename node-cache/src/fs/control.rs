@@ -1,5 +1,6 @@
 //! Answers the control ioctl. No FUSE thread waits for a prefetch.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 
@@ -15,6 +16,9 @@ use crate::fuse::abi::{IoctlIn, IoctlOut};
 use crate::fuse::{self, Reply};
 use crate::read::{LocalTier, Prefetch, Snapshot, Target, Wish};
 
+/// A script may hint at the same folder in every step. It is looked through once in this time.
+const HINT_INTERVAL: Duration = Duration::from_secs(10);
+const MAX_HINTED: usize = 4096;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a client that does not wait is still kept, to hear that its prefetch can never work.
 const VERDICT_LIMIT: Duration = Duration::from_millis(500);
@@ -31,6 +35,7 @@ enum Job {
 pub struct Control {
     snapshot: Arc<Snapshot>,
     jobs: Arc<Mutex<Tickets<Job>>>,
+    hinted: Mutex<HashMap<EntryId, Instant>>,
     sweeper: Once,
 }
 
@@ -39,6 +44,7 @@ impl Control {
         Self {
             snapshot,
             jobs: Arc::new(Mutex::new(Tickets::new())),
+            hinted: Mutex::default(),
             sweeper: Once::new(),
         }
     }
@@ -161,7 +167,8 @@ impl Control {
         for (wish, kind) in items.iter().filter_map(|item| self.find(from, item)) {
             match kind {
                 Kind::File(_) => files.push(wish),
-                Kind::Folder(_) => folders.push(wish),
+                Kind::Folder(_) if self.is_news(wish.entry) => folders.push(wish),
+                Kind::Folder(_) => {}
             }
         }
         if !files.is_empty() {
@@ -172,6 +179,21 @@ impl Control {
             self.jobs.lock().detach(ticket);
         }
         Ok(Answer::default())
+    }
+
+    fn is_news(&self, folder: EntryId) -> bool {
+        let (mut hinted, now) = (self.hinted.lock(), Instant::now());
+        if hinted
+            .get(&folder)
+            .is_some_and(|&at| now - at < HINT_INTERVAL)
+        {
+            return false;
+        }
+        if hinted.len() >= MAX_HINTED {
+            hinted.clear();
+        }
+        hinted.insert(folder, now);
+        true
     }
 
     fn start_sweeping(&self) {

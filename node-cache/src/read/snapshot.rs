@@ -17,19 +17,21 @@ use larder_core::{ObjectId, Scope};
 use larder_origin::{ObjectRef, Source};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
-use tokio::sync::{Notify, OwnedSemaphorePermit, mpsc};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc};
 
 use super::announced::Announcements;
 use super::flight::{Failure, Flight, Purpose};
 use super::foresee::Patterns;
 use super::hydrate::Hydrator;
-use super::regional::{Fills, PackDownloads, Regional};
+use super::regional::{Fills, Regional};
 use super::{Cache, Object, Whereabouts};
 use crate::MountSpec;
 use crate::metrics::Metrics;
 use crate::tier::{Claims, Tier, Whole};
 
 const MAX_REPORTED: usize = 4096;
+/// Small ones that a mount works on at once. Any pod can ask for thousands, and readers must not feel that.
+const MAX_PREFETCHES: usize = 128;
 const CLAIM_BATCH: usize = 1024;
 /// After this many damaged answers to one read, it goes past the tiers.
 const TIER_ATTEMPTS: u32 = 3;
@@ -60,7 +62,6 @@ pub struct Snapshot {
     pub(super) holder: Holder,
     pub(super) source: Source,
     pub(super) regional: Regional,
-    pub(super) packs: PackDownloads,
     pub(super) fills: Mutex<Fills>,
     /// For each block that could not be put together, the member that failed.
     pub(super) culprits: Mutex<HashMap<BlockStart, usize>>,
@@ -69,6 +70,7 @@ pub struct Snapshot {
     pub(super) patterns: Mutex<Patterns>,
     pub(super) announcements: Mutex<Announcements>,
     pub(super) announced: Notify,
+    pub(super) prefetches: Arc<Semaphore>,
     pub(super) may_pass_through: bool,
     index: Index,
     scope: Scope,
@@ -90,7 +92,6 @@ impl Snapshot {
             holder: cache.new_holder(),
             scope: Scope::new(&spec.namespace, spec.source.identity()),
             regional,
-            packs: PackDownloads::default(),
             fills: Mutex::default(),
             culprits: Mutex::default(),
             hydrator: Mutex::new(Hydrator::new(spec.index.clone())),
@@ -104,6 +105,7 @@ impl Snapshot {
             patterns: Mutex::default(),
             announcements: Mutex::default(),
             announced: Notify::new(),
+            prefetches: Arc::new(Semaphore::new(MAX_PREFETCHES)),
             problems: spec.problems,
             reported: Mutex::default(),
             cache,

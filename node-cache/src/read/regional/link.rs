@@ -12,6 +12,8 @@ use larder_origin::{Body, Error, Store};
 use parking_lot::Mutex;
 use tokio::sync::{OnceCell, watch};
 
+use super::pack::PackDownloads;
+
 /// Readers leave a failing store alone for this long, so that they do not each wait for it.
 const REST: Duration = Duration::from_secs(10);
 /// Each upload that fails has wasted a download from the source, so they are tried ever more rarely.
@@ -19,7 +21,7 @@ const FIRST_WRITE_REST: Duration = Duration::from_secs(2);
 const LONGEST_WRITE_REST: Duration = Duration::from_secs(120);
 /// After this long, another node may have written a block that was missing.
 const ABSENCE: Duration = Duration::from_secs(5);
-const MAX_ABSENT: usize = 16_384;
+const MAX_NEWS: usize = 16_384;
 
 #[derive(Clone, Debug)]
 pub struct StoreAccess {
@@ -49,6 +51,7 @@ pub struct Regional(Arc<Link>);
 struct Link {
     state: Mutex<State>,
     layout: OnceCell<Arc<Layout>>,
+    packs: PackDownloads,
     /// Each upload holds a receiver of the first, and each filler one of the second.
     uploads: watch::Sender<()>,
     fillers: watch::Sender<()>,
@@ -59,7 +62,22 @@ struct State {
     access: Option<StoreAccess>,
     failed: Option<(Instant, Error)>,
     refusal: Option<Refusal>,
-    absent: HashMap<BlockStart, Instant>,
+    news: HashMap<BlockStart, News>,
+}
+
+/// What was last learnt of a block, and when.
+enum News {
+    Absent(Instant),
+    Written(Instant),
+}
+
+impl State {
+    fn learn(&mut self, block: BlockStart, news: News) {
+        if self.news.len() >= MAX_NEWS {
+            self.news.clear();
+        }
+        self.news.insert(block, news);
+    }
 }
 
 /// The latest upload, if it failed.
@@ -168,20 +186,25 @@ impl Regional {
         self.is_leased()
     }
 
-    pub(in crate::read) fn is_absent(&self, block: BlockStart) -> bool {
+    pub(super) fn is_absent(&self, block: BlockStart) -> bool {
         let state = self.0.state.lock();
-        state
-            .absent
-            .get(&block)
-            .is_some_and(|at| at.elapsed() < ABSENCE)
+        matches!(state.news.get(&block), Some(News::Absent(at)) if at.elapsed() < ABSENCE)
+    }
+
+    pub(in crate::read) fn was_written(&self, block: BlockStart, since: Instant) -> bool {
+        let state = self.0.state.lock();
+        matches!(state.news.get(&block), Some(&News::Written(at)) if at >= since)
     }
 
     pub(super) fn found_absent(&self, block: BlockStart) {
-        let absent = &mut self.0.state.lock().absent;
-        if absent.len() >= MAX_ABSENT {
-            absent.clear();
-        }
-        absent.insert(block, Instant::now());
+        self.0
+            .state
+            .lock()
+            .learn(block, News::Absent(Instant::now()));
+    }
+
+    pub(super) fn packs(&self) -> &PackDownloads {
+        &self.0.packs
     }
 
     pub(super) fn begin_filling(&self) -> watch::Receiver<()> {
@@ -216,7 +239,7 @@ impl Regional {
         let why = match tokio::time::timeout(UPLOAD_LIMIT, access.store.put(&key, body)).await {
             Ok(Ok(())) => {
                 let mut state = self.0.state.lock();
-                state.absent.remove(&block.start());
+                state.learn(block.start(), News::Written(Instant::now()));
                 state.refusal = None;
                 return Ok(());
             }

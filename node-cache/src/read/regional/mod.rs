@@ -9,5 +9,4 @@ mod read;
 pub use self::fill::Fills;
 pub use self::link::{Regional, StoreAccess};
 pub(super) use self::link::{Shelf, UploadError};
-pub use self::pack::PackDownloads;
-pub(super) use self::read::Lack;
+pub(super) use self::pack::Members;

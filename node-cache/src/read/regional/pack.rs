@@ -2,6 +2,7 @@
 //! million images then cost the store as many requests as their bytes do.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use larder_core::chunk;
 use larder_core::eviction::Need;
 use larder_core::index::EntryId;
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{OwnedSemaphorePermit, watch};
 
 use super::Shelf;
 use super::read::{Lack, Reader};
@@ -27,7 +28,7 @@ pub struct PackDownloads(Mutex<HashMap<BlockStart, PackDownload>>);
 
 #[derive(Default)]
 struct Arrived {
-    members: HashMap<EntryId, Vec<Bytes>>,
+    members: Members,
     is_over: bool,
 }
 
@@ -48,6 +49,9 @@ impl PackDownload {
     }
 }
 
+/// The chunks of each member that the store had.
+pub type Members = HashMap<EntryId, Vec<Bytes>>;
+
 impl Snapshot {
     /// Joins the download of `block`, or starts it. `None` if a file is better read alone.
     pub(super) async fn whole_pack(
@@ -55,10 +59,10 @@ impl Snapshot {
         shelf: &Shelf,
         block: &Block,
     ) -> Option<PackDownload> {
-        let (start, len) = (block.start(), block.stored_len());
-        if let Some(download) = self.packs.0.lock().get(&start) {
+        if let Some(download) = self.regional.packs().0.lock().get(&block.start()) {
             return Some(download.clone());
         }
+        let len = block.stored_len();
         if !block.is_pack() || !self.may_guess(len) {
             return None;
         }
@@ -67,31 +71,64 @@ impl Snapshot {
             .pack_memory
             .clone()
             .acquire_many_owned(len as u32);
-        let memory = tokio::time::timeout(PATIENCE, memory).await;
-        let mut downloads = self.packs.0.lock();
-        if let Some(download) = downloads.get(&start) {
-            return Some(download.clone());
-        }
-        let memory = memory.ok()?.ok()?;
-        let (arrived, download) = watch::channel(Arrived::default());
-        downloads.insert(start, PackDownload(download.clone()));
-        let (snapshot, shelf, block) = (self.clone(), shelf.clone(), block.clone());
-        let fetching = self.cache.fetching.subscribe();
-        tokio::spawn(async move {
-            snapshot.download_pack(&shelf, &block, &arrived).await;
-            snapshot.packs.0.lock().remove(&start);
-            drop((memory, fetching));
-        });
-        Some(PackDownload(download))
+        let memory = tokio::time::timeout(PATIENCE, memory).await.ok()?.ok()?;
+        Some(self.join_or_start(shelf, block, Some(memory)))
+    }
+
+    /// For an errand, which has memory for the members and stores them itself.
+    pub(in crate::read) async fn read_pack(
+        self: &Arc<Self>,
+        shelf: &Shelf,
+        pack: &Block,
+    ) -> Members {
+        let PackDownload(mut download) = self.join_or_start(shelf, pack, None);
+        let arrived = download.wait_for(|arrived| arrived.is_over).await;
+        arrived.map(|it| it.members.clone()).unwrap_or_default()
+    }
+
+    /// With `memory`, the download also stores the members that nobody asked for.
+    fn join_or_start(
+        self: &Arc<Self>,
+        shelf: &Shelf,
+        pack: &Block,
+        memory: Option<OwnedSemaphorePermit>,
+    ) -> PackDownload {
+        let start = || {
+            let (arrived, download) = watch::channel(Arrived::default());
+            let (snapshot, shelf, pack) = (self.clone(), shelf.clone(), pack.clone());
+            let fetching = self.cache.fetching.subscribe();
+            tokio::spawn(async move {
+                let objects: Vec<_> = pack.members.iter().map(|it| snapshot.member(it)).collect();
+                let lack = snapshot
+                    .download_pack(&shelf, &pack, &objects, &arrived)
+                    .await;
+                let held = Held::new(&snapshot.cache);
+                let unasked = memory
+                    .as_ref()
+                    .map(|_| snapshot.adopt(objects, &arrived.borrow().members, &held));
+                if let Some(lack) = lack {
+                    snapshot.note_lack(pack.start(), &lack);
+                }
+                let (files, tiers) = (unasked.unwrap_or_default(), snapshot.cache.tiers.clone());
+                snapshot
+                    .keep(files, tiers, Need::Guess, Purpose::Hydration)
+                    .await;
+                snapshot.regional.packs().0.lock().remove(&pack.start());
+                drop((held, memory, fetching));
+            });
+            PackDownload(download)
+        };
+        let mut downloads = self.regional.packs().0.lock();
+        downloads.entry(pack.start()).or_insert_with(start).clone()
     }
 
     async fn download_pack(
         self: &Arc<Self>,
         shelf: &Shelf,
         pack: &Block,
+        objects: &[Object],
         arrived: &watch::Sender<Arrived>,
-    ) {
-        let objects: Vec<_> = pack.members.iter().map(|it| self.member(it)).collect();
+    ) -> Option<Lack> {
         let publish = |object: &Object, chunks| {
             arrived.send_modify(|arrived| drop(arrived.members.insert(object.entry, chunks)));
         };
@@ -99,7 +136,7 @@ impl Snapshot {
             let mut reader =
                 Reader::open(self, shelf, &shelf.key(pack), 0..pack.stored_len()).await?;
             reader.take(format::HEADER.len() as u64).await?;
-            for object in &objects {
+            for object in objects {
                 reader.take(format::HEAD_LEN).await?;
                 let mut chunks = Vec::new();
                 for number in chunk::numbers(&(0..object.size())) {
@@ -110,39 +147,36 @@ impl Snapshot {
             Ok(())
         };
         let lack = read.await.err();
-        if let Some(Lack::Absent | Lack::Damaged) = lack {
-            let mut salvaged = self.salvage(shelf, pack).await;
-            for object in &objects {
-                if let Some(chunks) = salvaged.remove(&object.id) {
-                    publish(object, chunks);
-                }
-            }
-        }
-        arrived.send_modify(|arrived| arrived.is_over = true);
+        let salvaged = match lack {
+            Some(Lack::Absent | Lack::Damaged) => self.salvage(shelf, pack, objects).await,
+            _ => Members::new(),
+        };
+        arrived.send_modify(|arrived| {
+            arrived.members.extend(salvaged);
+            arrived.is_over = true;
+        });
+        lack
+    }
 
-        // Files that a reader has asked for meanwhile are stored by their own flights.
-        let (held, mut unasked) = (Held::new(&self.cache), Vec::new());
-        for object in objects {
-            let chunks = arrived.borrow().members.get(&object.entry).cloned();
-            let (mut flights, span) = (self.cache.flights.lock(), 0..object.size());
-            if let Some(chunks) = chunks
-                && self
-                    .cache
-                    .first_gap(&flights, object.id, span.clone())
-                    .is_some()
-            {
-                let flight = Flight::new(object.id, span.clone(), Purpose::Hydration);
-                flight.came_from_store();
-                flight.arrived(&chunks);
-                held.add(&mut flights, flight);
-                unasked.push((object, span, chunks));
-            }
-        }
-        if let Some(lack) = lack {
-            self.note_lack(pack.start(), &lack);
-        }
-        let tiers = self.cache.tiers.clone();
-        self.keep(unasked, tiers, Need::Guess, Purpose::Hydration)
-            .await;
+    /// Lists a flight for each member that the node lacks. Those that a reader has asked for
+    /// meanwhile are stored by their own flights.
+    fn adopt(
+        &self,
+        objects: Vec<Object>,
+        members: &Members,
+        held: &Held,
+    ) -> Vec<(Object, Range<u64>, Vec<Bytes>)> {
+        let adopt = |object: Object| {
+            let (chunks, mut flights) = (members.get(&object.entry)?, self.cache.flights.lock());
+            let span = self
+                .cache
+                .first_gap(&flights, object.id, 0..object.size())?;
+            let flight = Flight::new(object.id, span.clone(), Purpose::Hydration);
+            flight.came_from_store();
+            flight.arrived(chunks);
+            held.add(&mut flights, flight);
+            Some((object, span, chunks.clone()))
+        };
+        objects.into_iter().filter_map(adopt).collect()
     }
 }

@@ -5,12 +5,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
-use larder_core::ObjectId;
 use larder_core::blocks::{Block, BlockStart, Item, Key, format};
 use larder_core::chunk::{self, CHUNK};
 use larder_origin::{Body, Error, Stored};
 
-use super::Shelf;
+use super::{Members, Shelf};
 use crate::metrics::RegionalMetrics;
 use crate::read::{Object, Snapshot};
 
@@ -20,7 +19,7 @@ const MAX_RELATIVES: usize = 2;
 const MAX_PACK_LEN: u64 = 9 << 20;
 
 /// Why the store did not give what was asked.
-pub enum Lack {
+pub(super) enum Lack {
     Absent,
     Damaged,
     Failed(Error),
@@ -117,7 +116,7 @@ impl Snapshot {
         Some(())
     }
 
-    pub(in crate::read) fn note_lack(self: &Arc<Self>, block: BlockStart, lack: &Lack) {
+    pub(super) fn note_lack(self: &Arc<Self>, block: BlockStart, lack: &Lack) {
         let metrics = &self.metrics().regional;
         match lack {
             Lack::Absent => metrics.absent.inc(),
@@ -148,23 +147,13 @@ impl Snapshot {
         Ok(size? == Some(block.stored_len()))
     }
 
-    /// The sound members of the pack of `len` bytes at `key`.
-    pub(in crate::read) async fn read_pack(
-        &self,
-        shelf: &Shelf,
-        key: &str,
-        len: u64,
-    ) -> Result<HashMap<ObjectId, Vec<Bytes>>, Lack> {
-        let mut reader = Reader::open(self, shelf, key, 0..len).await?;
-        Ok(format::members(reader.take(len).await?).collect())
-    }
-
     /// What the packs of earlier snapshots hold of a pack that is missing or damaged.
     pub(in crate::read) async fn salvage(
         &self,
         shelf: &Shelf,
         pack: &Block,
-    ) -> HashMap<ObjectId, Vec<Bytes>> {
+        objects: &[Object],
+    ) -> Members {
         let mut newest: Vec<Stored> = Vec::new();
         let note = |stored: Stored| {
             let is_block =
@@ -179,10 +168,22 @@ impl Snapshot {
         let prefix = shelf.id.prefix_of_relatives(pack.name());
         let listing = shelf.store.list(&prefix, note);
         let _ = tokio::time::timeout(std::time::Duration::from_secs(2), listing).await;
-        let mut members = HashMap::new();
+        let mut found = HashMap::new();
         for Stored { key, size, .. } in newest {
-            members.extend(self.read_pack(shelf, &key, size).await.unwrap_or_default());
+            let read = async {
+                Reader::open(self, shelf, &key, 0..size)
+                    .await?
+                    .take(size)
+                    .await
+            };
+            found.extend(format::members(read.await.unwrap_or_default()));
         }
-        members
+        // No checksum covers a member's length.
+        let whole = |object: &Object| {
+            let chunks = found.remove(&object.id)?;
+            let len: usize = chunks.iter().map(Bytes::len).sum();
+            (len as u64 == object.size()).then_some((object.entry, chunks))
+        };
+        objects.iter().filter_map(whole).collect()
     }
 }

@@ -1,11 +1,10 @@
 //! One errand: find what a block lacks, get those bytes from wherever they are, and put them in place.
 
-use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use bytes::Bytes;
 use futures::FutureExt;
-use larder_core::ObjectId;
 use larder_core::blocks::format;
 use tokio::sync::OwnedSemaphorePermit;
 
@@ -13,7 +12,7 @@ use super::{Duty, Errand, MAX_CULPRITS, Orders, Outcome, Trouble};
 use crate::read::flight::{Lease, Purpose};
 use crate::read::flights::Held;
 use crate::read::keep::Kept;
-use crate::read::regional::{Lack, UploadError};
+use crate::read::regional::{Members, UploadError};
 use crate::read::upstream::Route;
 use crate::read::{Cache, Object, Snapshot};
 
@@ -23,6 +22,7 @@ pub(super) struct Job {
     errand: Errand,
     objects: Vec<Object>,
     outcome: Outcome,
+    since: Instant,
     /// The members whose bytes it must get.
     needed: Vec<usize>,
     _rights: (Option<OwnedSemaphorePermit>, Option<Lease>),
@@ -41,6 +41,7 @@ impl Snapshot {
                 is_in_store: false,
                 trouble: None,
             },
+            since: Instant::now(),
             needed: Vec::new(),
             _rights: (None, None),
             snapshot: self,
@@ -93,14 +94,21 @@ impl Job {
         }
     }
 
-    /// Nothing is downloaded for an upload that cannot be made.
+    /// Nothing is downloaded for an upload that another errand has made, or that cannot be made.
     fn drop_futile_write(&mut self) {
-        if self.errand.duty == Duty::Write
-            && let Some(obstacle) = self.snapshot.regional.obstacle(&self.errand.block)
-        {
-            (self.errand.duty, self.outcome.trouble) = (Duty::Read, Some(obstacle.into()));
-            self.list_needed();
+        let (regional, block) = (&self.snapshot.regional, &self.errand.block);
+        if self.errand.duty != Duty::Write {
+            return;
         }
+        if regional.was_written(block.start(), self.since) {
+            self.outcome.is_in_store = true;
+        } else if let Some(obstacle) = regional.obstacle(block) {
+            self.outcome.trouble = Some(obstacle.into());
+        } else {
+            return;
+        }
+        self.errand.duty = Duty::Read;
+        self.list_needed();
     }
 
     /// Waits for its turn, and for memory.
@@ -167,8 +175,8 @@ impl Job {
                 continue;
             }
             let (object, span) = (self.objects[at].clone(), block.members[at].span.clone());
-            if let Some(chunks) = packed.remove(&object.id) {
-                got.push((at, Ok(chunks)));
+            if let Some(chunks) = packed.remove(&object.entry) {
+                got.push((at, Ok(snapshot.offer(&object, chunks, held).await)));
                 continue;
             }
             // Before its flight is listed, so that a reader who joins it waits in no queue.
@@ -205,7 +213,7 @@ impl Job {
     }
 
     /// A pack is asked of the store whole, where its members would each be a request.
-    async fn members_in_store(&self) -> HashMap<ObjectId, Vec<Bytes>> {
+    async fn members_in_store(&self) -> Members {
         let (snapshot, pack) = (&self.snapshot, &self.errand.block);
         let is_missing = |&at: &usize| {
             let (cache, object) = (&snapshot.cache, &self.objects[at]);
@@ -216,22 +224,11 @@ impl Job {
         let shelf = snapshot.regional.shelf().and_then(Result::ok);
         let Some(shelf) = shelf.filter(|_| pack.is_pack() && self.needed.iter().any(is_missing))
         else {
-            return HashMap::new();
+            return Members::new();
         };
-        if self.errand.duty == Duty::Write {
-            return snapshot.salvage(&shelf, pack).await;
-        }
-        let read = snapshot
-            .read_pack(&shelf, &shelf.key(pack), pack.stored_len())
-            .await;
-        match &read {
-            Ok(members) if self.objects.iter().all(|it| members.contains_key(&it.id)) => {}
-            Ok(_) => snapshot.note_lack(pack.start(), &Lack::Damaged),
-            Err(lack) => snapshot.note_lack(pack.start(), lack),
-        }
-        match read {
-            Err(Lack::Absent) => snapshot.salvage(&shelf, pack).await,
-            read => read.unwrap_or_default(),
+        match self.errand.duty {
+            Duty::Write => snapshot.salvage(&shelf, pack, &self.objects).await,
+            _ => snapshot.read_pack(&shelf, pack).await,
         }
     }
 

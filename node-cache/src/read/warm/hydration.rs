@@ -59,8 +59,8 @@ struct Assignment {
 }
 
 impl Assignment {
-    fn new(work: Work) -> Arc<Self> {
-        let progress = Mutex::default();
+    fn new(work: Work, progress: Progress) -> Arc<Self> {
+        let progress = Mutex::new(progress);
         Arc::new(Self { work, progress })
     }
 }
@@ -70,7 +70,7 @@ pub struct Hydration(watch::Sender<Arc<Assignment>>);
 
 impl Hydration {
     pub(crate) fn start(snapshot: Arc<Snapshot>, work: Work) -> Self {
-        let (assign, assigned) = watch::channel(Assignment::new(work));
+        let (assign, assigned) = watch::channel(Assignment::new(work, Progress::default()));
         let keeper = Keeper {
             snapshot: snapshot.clone(),
             tier: None,
@@ -83,7 +83,18 @@ impl Hydration {
 
     pub fn update(&self, work: Work) {
         if self.0.borrow().work != work {
-            self.0.send_replace(Assignment::new(work));
+            // New work is often the answer to a failure, and must not seem to have mended it.
+            let Progress {
+                failure,
+                is_store_failing,
+                ..
+            } = self.progress();
+            let progress = Progress {
+                failure,
+                is_store_failing,
+                ..Progress::default()
+            };
+            self.0.send_replace(Assignment::new(work, progress));
         }
     }
 
@@ -265,7 +276,7 @@ impl Keeper {
                 }
                 None => None,
             };
-            failures_in_a_row = if why.is_some() {
+            failures_in_a_row = if why.is_some() && outcome.newly_kept == 0 {
                 failures_in_a_row + 1
             } else {
                 0

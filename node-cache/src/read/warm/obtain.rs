@@ -58,6 +58,30 @@ impl Snapshot {
         Ok(chunks)
     }
 
+    /// Shows readers a small file that came in a pack. If one was first, lets it store the file.
+    pub(super) async fn offer(
+        &self,
+        object: &Object,
+        chunks: Vec<Bytes>,
+        held: &Held,
+    ) -> Vec<Bytes> {
+        let theirs = {
+            let (mut flights, span) = (self.cache.flights.lock(), 0..object.size());
+            let theirs = flights.first_from(object.id, 0).cloned();
+            if theirs.is_none() {
+                let ours = Flight::new(object.id, span, Purpose::Warming);
+                ours.came_from_store();
+                ours.arrived(&chunks);
+                held.add(&mut flights, ours);
+            }
+            theirs
+        };
+        if let Some(flight) = theirs {
+            flight.stored().await;
+        }
+        chunks
+    }
+
     pub(super) fn explain(&self, object: &Object, failure: &Failure) -> String {
         self.report(object, failure);
         let path = String::from_utf8_lossy(&object.at_source.path);

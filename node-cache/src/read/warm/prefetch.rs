@@ -18,6 +18,9 @@ use crate::tier::Tier;
 
 /// Each pass but the first checks that nothing was evicted meanwhile.
 const MAX_PASSES: usize = 3;
+/// A prefetch of more entries than this takes a scan, and holds many blocks at once.
+const FEW_ENTRIES: usize = 16;
+const TURNS_OF_A_LARGE_ONE: u32 = 16;
 const NO_STORE: &str = "there is no regional store. Give the node's Region a store, or `larder mount` \
                         the flag --regional-store.";
 const NO_LEASE: &str = "the operator has reserved no room for these files in the regional store. See \
@@ -151,11 +154,27 @@ impl Snapshot {
         target: Target,
         progress: &Mutex<PrefetchProgress>,
     ) -> Result<(), String> {
-        let index = self.index().clone();
-        let wanted = tokio::task::spawn_blocking(move || Wanted::new(&index, wishes, target));
-        let wanted = wanted.await.or(Err(STOPPING))?;
+        let (index, turns) = (self.index().clone(), self.prefetches.clone());
+        let trees = wishes
+            .iter()
+            .filter_map(|wish| Some(index.entry(wish.entry)?.tree()));
+        let mut entries = trees.flat_map(|tree| tree.start.0..tree.end.0);
+        let (wanted, turn) = match entries.nth(FEW_ENTRIES) {
+            None => (Wanted::new(&index, wishes, target), None),
+            Some(_) => {
+                let turn = turns.acquire_many_owned(TURNS_OF_A_LARGE_ONE).await.ok();
+                let size_up = move || (Wanted::new(&index, wishes, target), turn);
+                tokio::task::spawn_blocking(size_up)
+                    .await
+                    .or(Err(STOPPING))?
+            }
+        };
         let tiers = self.tiers_for(target, wanted.bytes).await?;
         progress.lock().total_bytes = wanted.bytes;
+        let _turn = match turn {
+            None => self.prefetches.clone().acquire_owned().await.ok(),
+            turn => turn,
+        };
         let layout = self.regional.layout(self.index()).await.ok_or(STOPPING)?;
         let files = Selection::from_ranges(wanted.ranges.iter().map(|(it, _)| *it..it.next()));
         let files = &files.union(&wanted.whole);
