@@ -42,6 +42,7 @@ pub struct GatedPod {
     /// How long it waits while nothing advances.
     pub patience: SignedDuration,
     pub is_patience_invalid: bool,
+    version: Option<String>,
     other_gates: Vec<PodSchedulingGate>,
     preferred: Vec<PreferredSchedulingTerm>,
 }
@@ -80,6 +81,7 @@ impl GatedPod {
             patience: patience.unwrap_or(PATIENCE),
             is_patience_invalid: asked.is_some() && patience.is_none(),
             preferred: preferred.unwrap_or_default(),
+            version: metadata.resource_version,
             other_gates,
             reference,
         })
@@ -89,7 +91,7 @@ impl GatedPod {
     /// changed. The affinity must come with it: once the last gate is gone, it cannot change.
     pub fn opening(&self, preferred: &[PreferredSchedulingTerm]) -> Value {
         let mut patch = json!({
-            "metadata": {"uid": self.reference.uid, "resourceVersion": self.reference.resource_version},
+            "metadata": {"uid": self.reference.uid, "resourceVersion": self.version},
             "spec": {"schedulingGates": self.other_gates},
         });
         if !preferred.is_empty() {
