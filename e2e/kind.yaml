@@ -2,10 +2,20 @@
 kind: Cluster
 apiVersion: kind.x-k8s.io/v1alpha4
 nodes:
-  # One folder on all nodes, as a shared file system would be. kind runs in the cluster's state folder.
-  - {role: control-plane, extraMounts: [{hostPath: shared, containerPath: /mnt/shared, readOnly: true}]}
-  - {role: worker, extraMounts: [{hostPath: shared, containerPath: /mnt/shared, readOnly: true}]}
-  - {role: worker, extraMounts: [{hostPath: shared, containerPath: /mnt/shared, readOnly: true}]}
+  # Two folders on all nodes, as shared file systems would be: one of sources, and one for stores.
+  # kind runs in the cluster's state folder.
+  - role: control-plane
+    extraMounts:
+      - {hostPath: shared, containerPath: /mnt/shared, readOnly: true}
+      - {hostPath: store, containerPath: /mnt/store}
+  - role: worker
+    extraMounts:
+      - {hostPath: shared, containerPath: /mnt/shared, readOnly: true}
+      - {hostPath: store, containerPath: /mnt/store}
+  - role: worker
+    extraMounts:
+      - {hostPath: shared, containerPath: /mnt/shared, readOnly: true}
+      - {hostPath: store, containerPath: /mnt/store}
 kubeadmConfigPatches:
   # On a busy machine a lone controller would lose its lease and exit, and etcd would wait on the disk.
   - |

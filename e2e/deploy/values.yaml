@@ -8,3 +8,4 @@ operator:
 node:
   diskSize: 4Gi
   env: [{name: AWS_EC2_METADATA_DISABLED, value: "true"}]
+storePaths: [/mnt/store]

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 
 use crate::command::{program, setting};
-use crate::relay::{Relay, Traffic};
+use crate::relay::{Fault, Relay, Traffic};
 
 /// The SHA-256 of each file, by its path.
 pub type Hashes = BTreeMap<String, String>;
@@ -57,6 +57,41 @@ impl Bucket {
         self.relay.take()
     }
 
+    /// Until the next call, this befalls the requests whose first line holds the text.
+    pub fn set_fault(&self, fault: Option<(Fault, &str)>) {
+        self.relay.set_fault(fault);
+    }
+
+    /// The most that what was written through the endpoint, and not deleted, has ever come to.
+    pub fn peak_bytes(&self) -> usize {
+        self.relay.peak_bytes()
+    }
+
+    /// The size of each object, by its path.
+    pub fn sizes(&self) -> BTreeMap<String, usize> {
+        let words = "lsf --recursive --fast-list --files-only --format sp";
+        let listing = program("rclone", words).arg(self.remote()).run();
+        let pairs = listing.lines().map(|line| line.split_once(';').unwrap());
+        pairs
+            .map(|(size, path)| (path.to_owned(), size.parse().unwrap()))
+            .collect()
+    }
+
+    /// The hashes of the objects whose paths match an rclone filter.
+    pub fn hashes(&self, filter: &str) -> Hashes {
+        let hashing = program("rclone", "hashsum sha256 --download --include").arg(filter);
+        parse_hashes(&hashing.arg(self.remote()).run().replace("  ", "  ./"))
+    }
+
+    fn remote(&self) -> String {
+        format!("minio:{}/{PREFIX}", self.name)
+    }
+
+    /// Writes `count` objects of one size into a folder.
+    pub fn put_many(&self, folder: &str, count: usize, size: usize) -> Hashes {
+        self.put((0..count).map(|n| (format!("{folder}/{n:04}.bin"), size)))
+    }
+
     /// Writes or overwrites objects of these paths and sizes, with random bytes.
     pub fn put<P: AsRef<str>>(&self, objects: impl IntoIterator<Item = (P, usize)>) -> Hashes {
         let folder = tempfile::tempdir().unwrap();
@@ -69,7 +104,7 @@ impl Bucket {
         }
         program("rclone", "copy --no-check-dest --s3-no-head --transfers 8")
             .arg(folder.path())
-            .arg(format!("minio:{}/{PREFIX}", self.name))
+            .arg(self.remote())
             .run();
         parse_hashes(&program("sh", "-c").arg(HASH_ALL).arg(folder.path()).run())
     }

@@ -36,7 +36,7 @@ impl Team {
 }
 
 /// A JSON merge patch: null removes a field.
-fn merge(base: &mut Value, patch: Value) {
+pub(crate) fn merge(base: &mut Value, patch: Value) {
     match (base, patch) {
         (Value::Object(base), Value::Object(patch)) => {
             for (key, value) in patch {

@@ -5,20 +5,24 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod bucket;
+mod cache;
 mod command;
 mod dataset;
 mod node;
 mod pod;
+mod region;
 mod relay;
 pub mod release;
 mod team;
 mod wait;
 
 pub use bucket::{Bucket, Hashes};
+pub use cache::Cache;
 pub use command::{helm, kubectl};
 pub use dataset::Dataset;
-pub use node::{FIRST, Node, SECOND, share};
+pub use node::{FIRST, Node, Pool, SECOND, share};
 pub use pod::{Pod, PodSpec};
-pub use relay::Traffic;
+pub use region::Region;
+pub use relay::{Fault, Traffic};
 pub use team::Team;
 pub use wait::{eventually, require};

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::Pod;
 use crate::command::{kubectl, program, setting, text};
@@ -21,6 +21,10 @@ pub const SECOND: Node = Node {
 };
 
 impl Node {
+    pub fn selector(self) -> Value {
+        json!({"kubernetes.io/hostname": self.name})
+    }
+
     /// Runs a script on the node, as root.
     #[track_caller]
     pub fn sh(self, script: &str) -> String {
@@ -53,12 +57,17 @@ impl Node {
     pub fn drop_page_cache(self, pod: &Pod) {
         let uid = pod.uid();
         self.sh(&format!(
-            r#"drop() {{ xargs -0 -I@ dd if=@ iflag=nocache count=0 status=none; }}
+            r#"drop() {{ xargs -0 -P2 -I@ dd if=@ iflag=nocache count=0 status=none; }}
             find /var/lib/kubelet/pods/{uid}/volumes/kubernetes.io~csi/*/mount -type f -print0 | drop
             # Other tests' blocks come and go meanwhile.
             sync --file-system /var/lib/larder
             find /var/lib/larder/blocks -type f -print0 | drop || true"#
         ));
+    }
+
+    /// Deletes the files of the disk tier, behind the daemon's back.
+    pub fn wipe_disk_tier(self) {
+        self.sh("find /var/lib/larder/blocks -type f -delete || true");
     }
 
     /// The kubelet's summary of its pods and their volumes.
@@ -68,6 +77,38 @@ impl Node {
             self.name
         ))
         .json()
+    }
+}
+
+/// A label that one test gives to nodes. It is taken off again however the test ends.
+pub struct Pool {
+    key: String,
+}
+
+impl Pool {
+    pub fn of(nodes: &[Node]) -> Self {
+        let key = format!("e2e.larder.dev/pool-{:08x}", fastrand::u32(..));
+        let pool = Self { key };
+        nodes.iter().for_each(|node| pool.add(*node));
+        pool
+    }
+
+    pub fn selector(&self) -> Value {
+        json!({&self.key: "yes"})
+    }
+
+    pub fn add(&self, node: Node) {
+        kubectl(&format!("label node {} {}=yes", node.name, self.key)).run();
+    }
+
+    pub fn remove(&self, node: Node) {
+        kubectl(&format!("label node {} {}-", node.name, self.key)).run();
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        let _ = kubectl(&format!("label nodes -l {0} {0}-", self.key)).attempt();
     }
 }
 

@@ -4,7 +4,10 @@ use serde_json::{Value, json};
 
 use crate::bucket::{HASH_ALL, parse_hashes};
 use crate::command::text;
-use crate::{FIRST, Hashes, Node, Team, eventually, require};
+use crate::dataset::merge;
+use crate::{FIRST, Hashes, Node, Team, eventually, release, require};
+
+const GATE: &str = "larder.dev/warm";
 
 pub struct PodSpec(Value);
 
@@ -42,9 +45,32 @@ impl PodSpec {
     }
 
     /// By a selector, so that the scheduler has its say about the claim.
-    pub fn on(mut self, node: Node) -> Self {
-        self.0["spec"]["nodeSelector"] = json!({"kubernetes.io/hostname": node.name});
+    pub fn on(self, node: Node) -> Self {
+        self.among(node.selector())
+    }
+
+    pub fn among(mut self, selector: Value) -> Self {
+        self.0["spec"]["nodeSelector"] = selector;
         self
+    }
+
+    pub fn gated(self) -> Self {
+        self.with(json!({"spec": {"schedulingGates": [{"name": GATE}]}}))
+    }
+
+    /// Lays a JSON merge patch over the pod.
+    pub fn with(mut self, patch: Value) -> Self {
+        merge(&mut self.0, patch);
+        self
+    }
+
+    /// Runs `larder` with these arguments first, as the same user, with the same volume.
+    pub fn after_larder(self, args: &[&str]) -> Self {
+        let mut container = self.0["spec"]["containers"][0].clone();
+        let larder =
+            json!({"name": "larder", "image": release::image(), "command": null, "args": args});
+        merge(&mut container, larder);
+        self.with(json!({"spec": {"initContainers": [container]}}))
     }
 
     pub fn sub_path(mut self, path: &str) -> Self {
@@ -93,6 +119,30 @@ impl Team {
         }
     }
 
+    /// A new pod on `node` reads `all` from the Dataset `images`, and the source hears nothing.
+    #[track_caller]
+    pub fn assert_warm(&self, node: Node, all: &Hashes) -> Pod<'_> {
+        self.bucket.traffic();
+        let name = format!("reader-{:04x}", fastrand::u16(..));
+        let pod = self.pod(&name, PodSpec::claim("images").on(node));
+        node.drop_page_cache(pod.running());
+        assert_eq!(&pod.hashes(), all);
+        assert_eq!(self.bucket.traffic().requests, [""; 0]);
+        pod
+    }
+
+    /// Makes a Job whose pods all run at once, and returns them.
+    pub fn job(&self, name: &str, pods: usize, spec: PodSpec) -> Vec<Pod<'_>> {
+        let spec = json!({"parallelism": pods, "completions": pods, "template": spec.0});
+        self.apply(json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "spec": spec}));
+        let mut found = Vec::new();
+        for _ in 0..pods {
+            let next = self.pod_of_job(name, &Vec::from_iter(&found));
+            found.push(next);
+        }
+        found
+    }
+
     /// Waits for a pod of a Job, other than those in `known`.
     pub fn pod_of_job(&self, job: &str, known: &[&Pod]) -> Pod<'_> {
         let name = eventually("a new pod of the Job", || {
@@ -108,6 +158,20 @@ impl Team {
 impl Pod<'_> {
     pub fn uid(&self) -> String {
         text(&self.team.get("pod", &self.name)["metadata"]["uid"])
+    }
+
+    pub fn spec(&self) -> Value {
+        self.team.get("pod", &self.name)["spec"].take()
+    }
+
+    pub fn is_gated(&self) -> bool {
+        self.spec()["schedulingGates"].to_string().contains(GATE)
+    }
+
+    /// Waits for an event whose "reason: message" holds `words`, and returns that.
+    #[track_caller]
+    pub fn event(&self, words: &str) -> String {
+        self.team.event("Pod", &self.name, words)
     }
 
     pub fn phase(&self) -> String {

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::command::{Invocation, condition, helm, kubectl, text};
-use crate::{Node, eventually, require};
+use crate::{FIRST, Node, SECOND, eventually, require};
 
 const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../charts/larder");
 
@@ -22,6 +22,31 @@ pub fn pods(component: &str) -> Vec<Value> {
 
 pub fn name(pod: &Value) -> String {
     text(&pod["metadata"]["name"])
+}
+
+pub fn image() -> String {
+    text(&pods("node")[0]["spec"]["containers"][0]["image"])
+}
+
+/// Kills the leading operator as a crash would, so that it does not resign.
+pub fn crash_leader() {
+    let leader = leader();
+    let pod = system("get pod -o json").arg(leader).json();
+    let mut workers = [FIRST, SECOND].into_iter();
+    let node = workers.find(|node| pod["spec"]["nodeName"] == node.name);
+    node.unwrap().kill(&pod, "operator");
+}
+
+/// Leaves the workers with nothing: no block, no index, no mount and no page of one.
+pub fn wipe_workers() {
+    std::thread::scope(|scope| {
+        for node in [FIRST, SECOND] {
+            scope.spawn(move || {
+                node.sh("find /var/lib/larder/{blocks,indexes} -type f -delete || true");
+                restart_daemon(node);
+            });
+        }
+    });
 }
 
 /// Waits until the Lease is held by an operator pod that exists, and returns that pod's name.

@@ -23,7 +23,7 @@ enum Turn {
 pub struct Team {
     pub namespace: String,
     pub bucket: Bucket,
-    _turn: Turn,
+    turn: Turn,
 }
 
 impl Team {
@@ -38,6 +38,10 @@ impl Team {
         Self::create(name, Turn::Alone { _guard })
     }
 
+    pub(crate) fn is_alone(&self) -> bool {
+        matches!(self.turn, Turn::Alone { .. })
+    }
+
     /// A second team in the same test.
     pub fn neighbour(&self) -> Self {
         Self::create("neighbour", Turn::Guest)
@@ -48,7 +52,7 @@ impl Team {
         let team = Self {
             bucket: Bucket::new(&namespace),
             namespace,
-            _turn: turn,
+            turn,
         };
         // Larder must serve pods that have no privilege at all.
         let labels = json!({"pod-security.kubernetes.io/enforce": "restricted", "e2e": "true"});
@@ -82,10 +86,20 @@ impl Team {
     /// Waits for a Warning on an object whose "reason: message" holds `words`, and returns that.
     #[track_caller]
     pub fn warning(&self, kind: &str, name: &str, words: &str) -> String {
-        let selector =
-            format!("type=Warning,involvedObject.kind={kind},involvedObject.name={name}");
+        self.event_among("type=Warning", kind, name, words)
+    }
+
+    /// As `warning`, for an event of either type.
+    #[track_caller]
+    pub fn event(&self, kind: &str, name: &str, words: &str) -> String {
+        self.event_among("type!=", kind, name, words)
+    }
+
+    #[track_caller]
+    fn event_among(&self, types: &str, kind: &str, name: &str, words: &str) -> String {
+        let selector = format!("{types},involvedObject.kind={kind},involvedObject.name={name}");
         eventually(
-            &format!("a warning on {kind} {name} that says {words:?}"),
+            &format!("an event with {selector} that says {words:?}"),
             || {
                 let events = self
                     .kubectl("get events --field-selector")
@@ -113,7 +127,7 @@ fn secret(wrong_key: Option<&str>) -> Value {
 impl Drop for Team {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            for words in ["get datasets,pvc,pods -o wide", "events"] {
+            for words in ["get datasets,datasetcaches,pvc,pods -o wide", "events"] {
                 let (Ok(said) | Err(said)) = self.kubectl(words).attempt();
                 eprintln!("{said}");
             }

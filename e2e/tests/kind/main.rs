@@ -1,8 +1,11 @@
 //! Larder on a real cluster. `make test-e2e` runs these.
 
 mod bad_input;
+mod caches;
+mod gate;
 mod isolation;
 mod reading;
 mod snapshots;
 // Tests start in the order of their names, and these need the cluster alone, so they sort last.
+mod stores;
 mod upkeep;
