@@ -76,13 +76,17 @@ impl Tasks {
         jobs.flatten().map(|job| job.key().id)
     }
 
-    /// Until then, bytes that a Task is to keep may look like ordinary cache.
+    /// Until then, bytes that a Task is to keep may look like ordinary cache. One that fails may never
+    /// count, and is not waited for.
     pub fn have_counted(&self, cx: &Context) -> bool {
         let mut keeping = self
             .0
             .values()
             .filter(|task| tiers::local(task.order.tier()).is_some());
-        keeping.all(|task| task.report(cx).is_counted)
+        keeping.all(|task| {
+            let report = task.report(cx);
+            report.is_counted || !report.failure.is_empty()
+        })
     }
 }
 

@@ -3,12 +3,12 @@
 
 use std::collections::HashSet;
 use std::convert::Infallible;
-use std::future::ready;
+use std::future::{pending, ready};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use futures::StreamExt;
+use futures::{FutureExt, StreamExt};
 use larder_core::Selection;
 use larder_core::blocks::{Block, BlockStart, Layout, Member, Slots};
 use larder_core::eviction::Need;
@@ -162,8 +162,13 @@ impl Keeper {
     async fn carry_out(&mut self, assignment: &Arc<Assignment>) -> Option<Infallible> {
         let layout = self.snapshot.regional.layout(self.snapshot.index()).await?;
         let mut pause = Duration::ZERO;
+        let (tier, holder) = (self.tier.clone(), self.snapshot.holder);
+        let look = || {
+            let tier = tier.clone();
+            spawn_blocking(move || tier.map_or(0, |tier| tier.losses(holder))).map(Result::ok)
+        };
         loop {
-            let losses = self.losses().await?;
+            let losses = look().await?;
             let count = self.count(&layout, assignment).await?;
             let is_done = count.kept >= count.to_keep && count.filled >= count.to_fill;
             {
@@ -174,27 +179,31 @@ impl Keeper {
                 (progress.is_counted, progress.is_done) = (true, is_done);
                 (progress.kept_bytes, progress.filled_bytes) = (count.kept, count.filled);
             }
-            if is_done {
-                let since = Instant::now();
-                while self.losses().await? == losses {
+            // Only a count that nothing was lost since may say that all is there.
+            let almost_all = count.to_keep.saturating_sub(1);
+            let doubt = async {
+                while look().await == Some(losses) {
                     sleep(TICK).await;
                 }
+                let mut progress = assignment.progress.lock();
+                (progress.is_done, progress.kept_bytes) =
+                    (false, progress.kept_bytes.min(almost_all));
+            };
+            if is_done {
+                let since = Instant::now();
+                doubt.await;
                 // A disk that keeps losing bytes must not fetch them again at full speed.
                 pause = pause.saturating_sub(since.elapsed());
                 continue;
             }
-            sleep(pause).await;
-            let only_waits = self.pass(&layout, assignment).await;
+            let pass = sleep(pause).then(|()| self.pass(&layout, assignment, almost_all));
+            let only_waits = tokio::select! {
+                only_waits = pass => only_waits,
+                never = doubt.then(|()| pending()) => never,
+            };
             let longest = if only_waits { TICK } else { LONGEST_PAUSE };
             pause = (pause * 2).clamp(TICK / 2, longest);
         }
-    }
-
-    async fn losses(&self) -> Option<u64> {
-        let (tier, holder) = (self.tier.clone(), self.snapshot.holder);
-        spawn_blocking(move || tier.map_or(0, |tier| tier.losses(holder)))
-            .await
-            .ok()
     }
 
     async fn count(&self, layout: &Arc<Layout>, assignment: &Arc<Assignment>) -> Option<Count> {
@@ -231,7 +240,7 @@ impl Keeper {
     }
 
     /// Tries each block that is lacking, once. Returns whether it ended waiting for others, with no failure.
-    async fn pass(&mut self, layout: &Layout, assignment: &Assignment) -> bool {
+    async fn pass(&mut self, layout: &Layout, assignment: &Assignment, almost_all: u64) -> bool {
         let Assignment { work, progress } = assignment;
         let (waits, filled) = (AtomicU32::new(0), self.filled.clone());
         // What a tier refuses has been downloaded for nothing.
@@ -284,7 +293,10 @@ impl Keeper {
             failure = failure.or(why);
             {
                 let mut progress = progress.lock();
-                progress.kept_bytes += outcome.newly_kept;
+                if outcome.newly_kept > 0 {
+                    progress.kept_bytes =
+                        (progress.kept_bytes + outcome.newly_kept).min(almost_all);
+                }
                 progress.filled_bytes += filled_bytes;
                 progress.is_store_failing |= is_store_failing;
                 progress.failure = progress.failure.take().or_else(|| failure.clone());

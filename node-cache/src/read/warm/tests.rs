@@ -6,7 +6,7 @@ use larder_core::blocks::{ShelfId, Slots, spread};
 use larder_core::index::Index;
 use larder_core::{ByteSize, PathFilter, Selection};
 use larder_origin::{Credentials, Source, SourceSpec, Store};
-use larder_testbed::s3::{Fault, Kind};
+use larder_testbed::s3::{Fault, Gate, Kind};
 use larder_testbed::{S3Server, content, wait_until};
 use tempfile::TempDir;
 
@@ -26,7 +26,7 @@ struct Rig {
 
 struct Worker {
     node: Node,
-    _folder: TempDir,
+    folder: TempDir,
 }
 
 fn spec(server: &S3Server) -> SourceSpec {
@@ -46,10 +46,7 @@ async fn worker() -> Worker {
         memory_size: ByteSize::new(2 * BYTES),
     };
     let node = Node::open(config, &mut Default::default()).await.unwrap();
-    Worker {
-        node,
-        _folder: folder,
-    }
+    Worker { node, folder }
 }
 
 fn until(hydration: &Hydration, holds: impl Fn(&Progress) -> bool) -> Progress {
@@ -191,4 +188,23 @@ async fn a_store_that_refuses_blocks_is_reported_while_the_tier_fills() {
     rig.store.heal();
     assert_eq!(until(&hydration, |it| it.is_done).filled_bytes, BYTES);
     assert_eq!(rig.fetched(), BYTES);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_share_that_is_wiped_while_the_store_is_being_filled_stops_counting_as_whole() {
+    let (rig, worker, gate) = (Rig::new().await, worker().await, Gate::new());
+    let work = |fill| rig.work(Some(LocalTier::Disk), fill);
+    let hydration = rig.start(&worker, work(Slots::default())).await;
+    until(&hydration, |it| it.is_done);
+    let held = gate.clone();
+    rig.store
+        .on_request(move |request| (request.kind == Kind::Put).then(|| Fault::Hold(held.clone())));
+    hydration.update(work(Slots::all()));
+    wait_until(Duration::from_secs(60), || gate.waiting() > 0);
+    assert_eq!(hydration.progress().kept_bytes, BYTES);
+    std::fs::remove_dir_all(worker.folder.path().join("blocks")).unwrap();
+    until(&hydration, |it| it.kept_bytes < BYTES);
+    assert!(gate.waiting() > 0, "the pass had not ended");
+    gate.release();
+    assert_eq!(until(&hydration, |it| it.is_done).kept_bytes, BYTES);
 }
