@@ -1,0 +1,1 @@
+//! The connections between nodes: mutual TLS, and the messages that move chunks.
