@@ -4,14 +4,18 @@ pub mod admission;
 pub mod announce;
 pub mod blocks;
 pub mod chunk;
+pub mod concurrency;
 pub mod eviction;
 mod filter;
+pub mod hedge;
+pub mod homes;
 pub mod hydration;
 mod id;
 pub mod index;
 pub mod open_mode;
 pub mod pace;
 pub mod readahead;
+pub mod referral;
 mod selection;
 mod size;
 

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::{Block, Member, path_hash};
+use super::{Block, Member, Slot, path_hash};
 use crate::Selection;
 use crate::chunk::{BLOCK, SMALL};
 use crate::index::{EntryId, Index, Located};
@@ -87,6 +87,12 @@ impl Layout {
             true => Some(self.pack(self.pack_of(entry)?)),
             false => (offset < file.file.size).then(|| part(&file, offset)),
         }
+    }
+
+    /// The slot of the block that starts there, without listing its members.
+    pub fn slot(&self, (entry, offset): BlockStart) -> Option<Slot> {
+        let file = self.index.files(entry..entry.next()).next()?;
+        (offset < file.file.size).then(|| Slot::of_block(&file.path, offset))
     }
 
     fn pack_of(&self, entry: EntryId) -> Option<&Range<EntryId>> {

@@ -92,8 +92,8 @@ impl Block {
 
     /// It does not depend on versions, so a refresh moves no unchanged file to another node.
     pub fn slot(&self) -> Slot {
-        let hash = |first: &Member| XxHash3_64::oneshot_with_seed(!first.span.start, &first.path);
-        Slot::of(self.members.first().map_or(0, hash))
+        let slot = |first: &Member| Slot::of_block(&first.path, first.span.start);
+        self.members.first().map_or(Slot::of(0), slot)
     }
 
     /// Its size in the regional store.

@@ -5,12 +5,19 @@ use std::fmt;
 
 use twox_hash::XxHash3_64;
 
+use crate::homes::{NodeSeed, score};
+
 pub const SLOTS: usize = 16_384;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Slot(u16);
 
 impl Slot {
+    /// Of the block that starts at `offset` of the file at `path`.
+    pub fn of_block(path: &[u8], offset: u64) -> Self {
+        Self::of(XxHash3_64::oneshot_with_seed(!offset, path))
+    }
+
     pub(super) fn of(hash: u64) -> Self {
         Self((hash % SLOTS as u64) as u16)
     }
@@ -73,13 +80,14 @@ impl fmt::Debug for Slots {
 
 /// Each node's share, in the order of `nodes`. The order does not change who gets what.
 pub fn spread(nodes: &[impl AsRef<str>]) -> Vec<Slots> {
-    let seed = |node: &str| XxHash3_64::oneshot(node.as_bytes());
-    let seeds: Vec<_> = nodes.iter().map(|node| seed(node.as_ref())).collect();
+    let seeds: Vec<_> = nodes
+        .iter()
+        .map(|node| NodeSeed::of(node.as_ref()))
+        .collect();
     let mut shares = vec![Slots::default(); nodes.len()];
     for slot in Slot::all() {
-        let score = |seed| XxHash3_64::oneshot_with_seed(seed, &slot.0.to_le_bytes());
         let bids = shares.iter_mut().zip(&seeds);
-        if let Some((share, _)) = bids.max_by_key(|&(_, &seed)| (score(seed), seed)) {
+        if let Some((share, _)) = bids.max_by_key(|&(_, &seed)| score(seed, slot)) {
             share.insert(slot);
         }
     }

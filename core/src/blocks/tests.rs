@@ -155,6 +155,7 @@ proptest! {
                 let start = layout.start_of(member.entry, member.size, member.span.end - 1);
                 prop_assert_eq!(start, Some(block.start()));
             }
+            prop_assert_eq!(layout.slot(block.start()), Some(block.slot()));
             prop_assert_eq!(layout.block(block.start()), Some(block));
         }
         let files = layout.index().files(layout.index().all());
