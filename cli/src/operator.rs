@@ -40,12 +40,17 @@ pub struct Args {
     #[arg(long, value_name = "NAMESPACE=DIR")]
     allow_host_path: Vec<HostPath>,
 
-    /// Let a Region's file:// store lie under this folder (repeatable)
-    #[arg(long, value_name = "DIR")]
+    /// Let a Region's file:// store lie under this folder (repeatable, or joined by ":")
+    #[arg(
+        long,
+        env = "LARDER_STORE_PATHS",
+        value_name = "DIR",
+        value_delimiter = ':'
+    )]
     store_path: Vec<PathBuf>,
 
     /// Make the Region "default", and set these fields of its spec
-    #[arg(long, value_name = "JSON")]
+    #[arg(long, env = "LARDER_DEFAULT_REGION", value_name = "JSON")]
     default_region: Option<RegionFields>,
 
     /// Serve /metrics and /healthz at this address

@@ -8,6 +8,9 @@ defaults of the chart that it replaces.
 {{- $taken := dict "node.cacheDir" .Values.node.cacheDir "node.kubeletDir" .Values.node.kubeletDir "the operator's catalog" "/larder-catalog" "the program in Larder's image" "/larder" "the daemon's token" "/var/run/larder" -}}
 {{- $paths := list -}}
 {{- range $path := .Values.storePaths -}}
+{{- if contains ":" $path -}}
+{{- fail (printf "storePaths: %q has a colon. Name a folder without one." $path) -}}
+{{- end -}}
 {{- range $name, $other := $taken -}}
 {{- if include "larder.overlap" (list $path $other) -}}
 {{- fail (printf "storePaths: %q overlaps %s. Give the store a folder of its own." $path $name) -}}

@@ -110,12 +110,6 @@ spec:
             - {{ printf "--allow-host-path=%s=%s" . (clean $host.path) | quote }}
             {{- end }}
             {{- end }}
-            {{- range $stores }}
-            - {{ printf "--store-path=%s" . | quote }}
-            {{- end }}
-            {{- with include "larder.region" . }}
-            - {{ printf "--default-region=%s" . | quote }}
-            {{- end }}
           env:
             - name: POD_NAME
               valueFrom:
@@ -123,6 +117,15 @@ spec:
             - name: POD_IP
               valueFrom:
                 fieldRef: {fieldPath: status.podIP}
+            {{- /* Not flags: an older image ignores a variable that it does not know. */}}
+            {{- with $stores }}
+            - name: LARDER_STORE_PATHS
+              value: {{ join ":" . | quote }}
+            {{- end }}
+            {{- with include "larder.region" . }}
+            - name: LARDER_DEFAULT_REGION
+              value: {{ quote . }}
+            {{- end }}
             {{- with $operator.env }}
             {{- toYaml . | nindent 12 }}
             {{- end }}

@@ -6,10 +6,14 @@ use larder_proto::layout::KubeletDir;
 
 /// The node's DaemonSet, or Helm's complaint.
 fn render(values: &str) -> Result<String, String> {
+    render_only("templates/node-daemonset.yaml", values)
+}
+
+fn render_only(template: &str, values: &str) -> Result<String, String> {
     let chart = concat!(env!("CARGO_MANIFEST_DIR"), "/../charts/larder");
     let output = Command::new("helm")
         .args(["template", "larder", chart, "--set", values])
-        .args(["--show-only", "templates/node-daemonset.yaml"])
+        .args(["--show-only", template])
         .output()
         .expect("this test needs helm on PATH: `make test` installs it");
     let text = |bytes| String::from_utf8(bytes).unwrap();
@@ -99,6 +103,7 @@ fn a_wrong_region_or_store_path_fails_the_install_and_is_named() {
         ("region.hydrationBytesPerSecond=0".to_owned(), "cannot be zero"),
         ("region.stor.url=s3://b".to_owned(), "stor"),
         ("storePaths={/var/lib}".to_owned(), "a folder of its own"),
+        ("storePaths={/mnt/a:b}".to_owned(), "has a colon"),
         (format!("storePaths={{/mnt/s}},{source}"), "all namespaces"),
     ];
     for (values, expected) in cases {
@@ -113,4 +118,19 @@ fn the_values_of_an_earlier_chart_give_the_same_daemons_and_a_store_path_adds_a_
     assert_eq!(render("region.hydrationBytesPerSecond=1Gi"), Ok(daemon_set));
     let daemon_set = render("storePaths={/mnt/s/}").unwrap();
     assert!(daemon_set.contains("mountPath: \"/mnt/s\""), "{daemon_set}");
+}
+
+#[test]
+fn the_operator_gets_this_versions_image_and_no_flag_that_an_older_one_refuses() {
+    let values = "storePaths={/mnt/a,/mnt/b}";
+    let deployment = render_only("templates/operator-deployment.yaml", values).unwrap();
+    let words = deployment.split_whitespace().collect::<Vec<_>>().join(" ");
+    for expected in [
+        concat!("image: \"larder:", env!("CARGO_PKG_VERSION"), "\""),
+        "- name: LARDER_STORE_PATHS value: \"/mnt/a:/mnt/b\"",
+        "- name: LARDER_DEFAULT_REGION value: \"{",
+    ] {
+        assert!(words.contains(expected), "no {expected} in {deployment}");
+    }
+    assert!(!words.contains("--store-path") && !words.contains("--default-region"));
 }
