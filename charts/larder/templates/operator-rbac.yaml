@@ -26,10 +26,10 @@ rules:
   - apiGroups: [larder.dev]
     resources: [datasets/status]
     verbs: [update]
-  # The gate makes a DatasetCache for a pod that has none, and deletes only those.
+  # The gate makes a DatasetCache for a pod that has none, and patches and deletes only those.
   - apiGroups: [larder.dev]
     resources: [datasetcaches]
-    verbs: [get, list, watch, create, delete]
+    verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [larder.dev]
     resources: [regions]
     verbs: [get, list, watch]

@@ -33,7 +33,7 @@ impl Work<'_> {
     }
 
     /// Between listings, by the nodes' word.
-    fn stored_bytes(&self) -> u64 {
+    pub fn stored_bytes(&self) -> u64 {
         let total = self.measure.total.bytes;
         match self.wish.standing {
             Standing::Held { is_whole: true, .. } => total,
@@ -166,6 +166,13 @@ impl Work<'_> {
                 tally.silent.len()
             );
             return Finding::no(reason::NODE_SILENT, message);
+        }
+        if let Some(node) = &tally.held_back {
+            let message = format!(
+                "its Task waits, since the node {node} has as many as it can be sent. It starts \
+                 when other DatasetCaches there are filled or deleted."
+            );
+            return Finding::no(reason::HYDRATING, message);
         }
         let refused = tally.store_failure.as_ref().filter(|_| is_filling);
         if let Some(failure) = refused.map(|_| regional.message.clone()).or(failure) {

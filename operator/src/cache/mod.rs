@@ -15,6 +15,7 @@ mod plan;
 mod rates;
 mod reports;
 mod request;
+mod review;
 mod room;
 mod rounds;
 mod shares;
@@ -115,7 +116,9 @@ fn apply(cx: &Context, writes: &Writes, decisions: Vec<Decision>) {
         let key = Shelf::of(&assignment.dataset).key(assignment.shares.measure.snapshot);
         cx.catalog.touch(key, Instant::now());
     }
-    cx.caches.assign(assignments);
+    let review = |it: &Decision| (uid(&it.cache).to_owned(), it.review.clone());
+    cx.caches
+        .assign(assignments, decisions.iter().map(review).collect());
     for Decision { cache, .. } in decisions.iter().filter(|it| it.look_again) {
         cx.regions.look_again(&cache.spec.region_name, uid(cache));
     }

@@ -1,6 +1,6 @@
 //! Where the controller meets the nodes' calls: their reports come in, and their Tasks go out.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -14,6 +14,7 @@ use tokio::sync::Notify;
 use super::assignment::Assignment;
 use super::rates::Rates;
 use super::reports::{Heard, Reports};
+use super::review::Review;
 use crate::context::uid;
 
 /// Longer than a silent node stays a member.
@@ -28,6 +29,8 @@ pub struct Caches {
     reports: Mutex<Reports>,
     /// Oldest DatasetCache first. None until the controller has its bearings.
     assignments: Mutex<Option<Arc<[Arc<Assignment>]>>>,
+    /// By the DatasetCache's uid.
+    reviews: Mutex<HashMap<String, Review>>,
     /// By Region.
     rates: Mutex<HashMap<String, Rates>>,
 }
@@ -38,6 +41,8 @@ pub struct Order {
     pub task: wire::Task,
     /// The node has said so of this very Task.
     pub is_done: bool,
+    /// It has a use for the Region's rate.
+    pub is_fetching: bool,
 }
 
 impl Caches {
@@ -53,6 +58,25 @@ impl Caches {
         its.flat_map(|it| it.holders()).map(str::to_owned).collect()
     }
 
+    pub fn review(&self, cache_uid: &str) -> Review {
+        let review = self.reviews.lock().get(cache_uid).cloned();
+        review.unwrap_or_default()
+    }
+
+    /// By its last report, whatever the Tasks were.
+    pub fn is_fetching(&self, node: &str) -> bool {
+        let heard = self.reports.lock().get(node).cloned();
+        heard.is_some_and(|heard| heard.tasks.values().any(|it| !it.is_done && !it.is_stuck()))
+    }
+
+    /// Takes the uids of all the DatasetCaches whose Tasks did not fit into the node's Plan.
+    pub fn hold_back(&self, node: &str, caches: HashSet<String>) {
+        let mut reports = self.reports.lock();
+        if let Some(heard) = reports.get_mut(node).filter(|it| *it.held_back != caches) {
+            Arc::make_mut(heard).held_back = Arc::new(caches);
+        }
+    }
+
     pub fn heard(&self, node: &str, tasks: &[wire::TaskReport]) {
         let before = self.reports.lock().get(node).cloned();
         let heard = Arc::new(Heard::new(tasks, before.as_deref(), Instant::now()));
@@ -65,10 +89,12 @@ impl Caches {
         let orders = all.iter().filter_map(|assignment| {
             let task = assignment.task(assignment.seat(node)?);
             let report = heard.as_ref().and_then(|it| it.tasks.get(&task.cache));
+            let is_done = report.is_some_and(|it| it.is_done && it.revision.0 == task.revision);
             Some(Order {
                 dataset: assignment.dataset.clone(),
                 snapshot: assignment.shares.measure.snapshot,
-                is_done: report.is_some_and(|it| it.is_done && it.revision.0 == task.revision),
+                is_fetching: !is_done && report.is_none_or(|it| !it.is_stuck()),
+                is_done,
                 task,
             })
         });
@@ -93,8 +119,14 @@ impl Caches {
         rates.part(node, has_work, rate)
     }
 
-    pub(super) fn assign(&self, assignments: Vec<Arc<Assignment>>) {
+    pub(super) fn assign(
+        &self,
+        assignments: Vec<Arc<Assignment>>,
+        reviews: HashMap<String, Review>,
+    ) {
         *self.assignments.lock() = Some(assignments.into());
+        // Second, so that whoever finds a status confirmed finds its holders too.
+        *self.reviews.lock() = reviews;
     }
 
     pub(super) fn reports(&self) -> Reports {

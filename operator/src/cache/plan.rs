@@ -13,6 +13,7 @@ use super::finding::Finding;
 use super::measure::Measure;
 use super::reports::Reports;
 use super::request::Request;
+use super::review::Review;
 use super::room::{self, Claim, Verdict, tier_name};
 use super::rounds::Rounds;
 use super::shares::{Dealer, Shares};
@@ -67,6 +68,7 @@ pub struct Decision {
     pub cache: Arc<DatasetCache>,
     pub assignment: Option<Arc<Assignment>>,
     pub status: DatasetCacheStatus,
+    pub review: Review,
     /// The nodes say that they have filled the store.
     pub look_again: bool,
 }
@@ -106,12 +108,16 @@ impl Planner {
                 memory: memories.remove(uid(cache)).unwrap_or_default(),
                 dealer: &mut self.dealer,
                 look_again: false,
+                is_decided: true,
+                review: Review::default(),
                 cache,
                 seen,
                 now,
             };
             let status = turn.decide(wish, rulings.remove(uid(cache)));
+            turn.review.decided = turn.is_decided.then(|| status.clone());
             let decision = Decision {
+                review: turn.review,
                 cache: cache.clone(),
                 assignment: turn.memory.assignment.clone(),
                 look_again: turn.look_again,
@@ -174,6 +180,8 @@ struct Turn<'a> {
     dealer: &'a mut Dealer,
     memory: Memory,
     look_again: bool,
+    is_decided: bool,
+    review: Review,
 }
 
 impl Turn<'_> {
@@ -203,6 +211,7 @@ impl Turn<'_> {
                     Some(Verdict::Undecided(node)) => Some(node.as_str()),
                     _ => None,
                 };
+                self.is_decided = false;
                 return status::waiting(cache, wish, unheard, now);
             }
         };
@@ -223,8 +232,16 @@ impl Turn<'_> {
             refusal: placed.err(),
         };
         let status = status::working(cache, &work, &mut self.memory.trend, now);
+        self.review.stored_bytes = work.stored_bytes();
+        self.review.fits_each_node = work.assignment.is_some_and(|it| self.fits_each_node(it));
         self.memory.assignment = assignment.map(Arc::new);
         status
+    }
+
+    fn fits_each_node(&self, Assignment { shares, keep, .. }: &Assignment) -> bool {
+        let capacity = |node: &String| self.seen.workers.get(node)?.capacity((*keep)?.tier);
+        let mut nodes = shares.spread.nodes.iter();
+        nodes.all(|node| capacity(node) >= Some(shares.measure.total.room))
     }
 
     fn assign(

@@ -1,6 +1,6 @@
 //! What each node last said of its Tasks.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -17,12 +17,16 @@ const MAX_FAILURE_BYTES: usize = 700;
 /// By node.
 pub type Reports = HashMap<String, Arc<Heard>>;
 
+#[derive(Clone)]
 pub struct Heard {
     pub at: Instant,
     /// By the DatasetCache's uid.
     pub tasks: HashMap<String, Report>,
+    /// The DatasetCaches whose Tasks did not fit into its last Plan.
+    pub held_back: Arc<HashSet<String>>,
 }
 
+#[derive(Clone)]
 pub struct Report {
     pub revision: Revision,
     /// None until the node has counted.
@@ -43,11 +47,17 @@ impl Heard {
         Self {
             at,
             tasks: tasks.collect(),
+            held_back: before.map(|it| it.held_back.clone()).unwrap_or_default(),
         }
     }
 }
 
 impl Report {
+    /// It failed before it could count, for want of credentials or the index, so it fetches nothing.
+    pub fn is_stuck(&self) -> bool {
+        self.failure.is_some() && self.kept_bytes.is_none()
+    }
+
     fn new(task: &wire::TaskReport, before: Option<&Self>) -> Self {
         let revision = Revision(task.revision);
         let failure = Some(&task.failure).filter(|failure| !failure.is_empty());

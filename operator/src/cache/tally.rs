@@ -21,6 +21,8 @@ pub struct Tally {
     pub failure: Option<(String, String)>,
     /// The first node whose blocks the store does not take.
     pub store_failure: Option<String>,
+    /// The first node whose Plan had no room for the Task.
+    pub held_back: Option<String>,
 }
 
 impl Tally {
@@ -31,6 +33,9 @@ impl Tally {
             let heard = reports.get(node).filter(|_| !silent.contains(node));
             if silent.contains(node) {
                 tally.silent.push(node.to_owned());
+            }
+            if heard.is_some_and(|heard| heard.held_back.contains(&assignment.cache)) {
+                tally.held_back.get_or_insert_with(|| node.to_owned());
             }
             let report = heard.and_then(|heard| heard.tasks.get(&assignment.cache));
             let report = report.filter(|report| report.revision.keeps_the_same(revision));

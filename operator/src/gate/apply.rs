@@ -6,7 +6,8 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::{Pod, PreferredSchedulingTerm};
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::{Api, ResourceExt};
-use larder_crds::{DatasetCache, WARM_GATE};
+use larder_crds::{DatasetCache, Placement, WARM_GATE};
+use serde_json::json;
 
 use super::pod::GatedPod;
 use super::watch::Watch;
@@ -20,6 +21,7 @@ pub enum Call {
     Open(Arc<GatedPod>, Notice, Vec<PreferredSchedulingTerm>),
     /// With one of the pods that it is for.
     Create(Arc<GatedPod>, Box<DatasetCache>),
+    Replicate(Arc<DatasetCache>),
     Delete(Arc<DatasetCache>),
 }
 
@@ -29,7 +31,7 @@ impl Call {
         match self {
             Self::Open(pod, ..) => pod.reference.uid.clone().unwrap_or_default(),
             Self::Create(pod, cache) => format!("{}/{}", pod.wants.namespace, cache.name_any()),
-            Self::Delete(cache) => cache.uid().unwrap_or_default(),
+            Self::Replicate(cache) | Self::Delete(cache) => cache.uid().unwrap_or_default(),
         }
     }
 
@@ -43,6 +45,7 @@ impl Call {
                     Ok(())
                 }
                 Self::Create(pod, cache) => create(cx, pod, cache).await,
+                Self::Replicate(cache) => replicate(cx, cache).await,
                 Self::Delete(cache) => delete(cx, cache).await,
             }
         };
@@ -51,8 +54,10 @@ impl Call {
         match (&self, &error) {
             // Another writer came first, and the watch will show what it did.
             _ if error.is_conflict() => return None,
-            (Self::Open(..) | Self::Delete(_), Error::Api(kube::Error::Api(status)))
-                if status.code == 404 => {}
+            (
+                Self::Open(..) | Self::Replicate(_) | Self::Delete(_),
+                Error::Api(kube::Error::Api(status)),
+            ) if status.code == 404 => {}
             (Self::Open(pod, ..), _) => {
                 let message = format!(
                     "The gate cannot be opened: {error}. Let Larder's operator patch this pod, or \
@@ -69,6 +74,14 @@ impl Call {
                 );
                 let notice = Notice::warning("CacheNotMade", message);
                 cx.events.publish(&pod.reference, notice);
+            }
+            (Self::Replicate(cache), _) => {
+                let message = format!(
+                    "spec.placement cannot be set to Replicate: {error}. Mend the policy or \
+                     webhook behind that, or set it yourself."
+                );
+                let notice = Notice::warning("NotReplicated", message);
+                cx.events.publish(&**cache, notice);
             }
             (Self::Delete(cache), _) => {
                 let (namespace, name) = (cache.namespace(), cache.name_any());
@@ -121,6 +134,23 @@ async fn create(cx: &Context, pod: &GatedPod, cache: &DatasetCache) -> Result<()
     );
     cx.events
         .publish(&cache, Notice::normal("MadeForPod", message));
+    Ok(())
+}
+
+async fn replicate(cx: &Context, cache: &DatasetCache) -> Result<(), Error> {
+    let namespace = cache.namespace().unwrap_or_default();
+    let caches = Api::<DatasetCache>::namespaced(cx.client.clone(), &namespace);
+    // Unless it has been pinned, adopted or given room meanwhile.
+    let patch = Patch::Merge(json!({
+        "metadata": {"uid": cache.uid(), "resourceVersion": cache.resource_version()},
+        "spec": {"placement": Placement::Replicate},
+    }));
+    let (name, params) = (cache.name_any(), PatchParams::default());
+    caches.patch_metadata(&name, &params, &patch).await?;
+    let message = "spec.placement is now Replicate: the Region's store has no room for it, so a \
+                   gated pod would read the other nodes' shares from the source.";
+    cx.events
+        .publish(cache, Notice::normal("Replicated", message.to_owned()));
     Ok(())
 }
 

@@ -1,27 +1,25 @@
-//! The Datasets that gated pods wait for. Admission counts them as in use.
+//! The Datasets that gated pods wait for. Admission counts them as in use, in the Regions where
+//! those pods can run.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use parking_lot::RwLock;
 
-/// Names of Datasets, by namespace.
+use super::world::Name;
+
+/// A Region's name, and a Dataset's.
+pub type Place = (String, Name);
+
 #[derive(Default)]
-pub struct Awaited(RwLock<HashMap<String, HashSet<String>>>);
+pub struct Awaited(RwLock<HashSet<Place>>);
 
 impl Awaited {
-    pub fn contains(&self, namespace: &str, dataset: &str) -> bool {
-        let awaited = self.0.read();
-        let names = awaited.get(namespace);
-        names.is_some_and(|names| names.contains(dataset))
+    pub fn contains(&self, region: &str, namespace: &str, dataset: &str) -> bool {
+        let name = (namespace.to_owned(), dataset.to_owned());
+        self.0.read().contains(&(region.to_owned(), name))
     }
 
-    /// Takes namespaces and names.
-    pub fn replace<'a>(&self, datasets: impl IntoIterator<Item = (&'a str, &'a str)>) {
-        let mut awaited = HashMap::<String, HashSet<String>>::new();
-        for (namespace, name) in datasets {
-            let names = awaited.entry(namespace.to_owned()).or_default();
-            names.insert(name.to_owned());
-        }
-        *self.0.write() = awaited;
+    pub(super) fn replace(&self, places: HashSet<Place>) {
+        *self.0.write() = places;
     }
 }

@@ -9,6 +9,7 @@ mod nodes;
 mod observe;
 mod plan;
 mod pod;
+mod spread;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -28,9 +29,10 @@ pub use awaited::Awaited;
 use crate::context::Context;
 use crate::events::Notice;
 use apply::Call;
+use awaited::Place;
 use observe::Claims;
 use plan::{Step, Wait};
-use pod::GatedPod;
+use pod::{GatedPod, Wants};
 use watch::{GatedPods, Watch};
 use world::{Name, World};
 
@@ -68,8 +70,8 @@ pub async fn run(cx: &Context) {
 struct Gatekeeper {
     /// By the pod's uid.
     waiters: HashMap<String, Waiter>,
-    /// When a pod last waited for each Dataset.
-    awaited: HashMap<Name, Timestamp>,
+    /// When a pod last waited for each Dataset, in each Region.
+    awaited: HashMap<Place, Timestamp>,
     /// When each call that failed may be made again, by `Call::key`.
     resting: HashMap<String, Timestamp>,
     claims: Claims,
@@ -82,13 +84,19 @@ struct Waiter {
 
 impl Gatekeeper {
     async fn turn(&mut self, cx: &Context, watch: &Watch, pods: GatedPods) {
-        self.note_awaited(cx, &pods, Timestamp::now());
+        let wants: HashSet<_> = pods.values().map(|pod| &pod.wants).collect();
+        let mut world = World::default();
+        if !wants.is_empty() {
+            world.regions = observe::regions(cx);
+        }
+        // First, since the cache controller's first decisions must count these uses.
+        self.note_awaited(cx, &wants, &world, Timestamp::now());
         cx.metrics.gated_pods.set(pods.len() as i64);
-        let Some(caches) = cx.caches.all().filter(|_| cx.regions.is_ready()) else {
+        let Some(caches) = cx.caches.all().filter(|_| cx.caches.has_bearings()) else {
             return;
         };
-        let names: HashSet<_> = pods.values().flat_map(|pod| names(pod)).collect();
-        let world = observe::world(cx, &names, &caches, &mut self.claims).await;
+        let names: HashSet<_> = wants.iter().flat_map(|wants| names(wants)).collect();
+        observe::datasets(cx, &mut world, &names, &caches, &mut self.claims).await;
 
         let now = Timestamp::now();
         let mut calls = self.decide(cx, &pods, &world, now);
@@ -106,14 +114,16 @@ impl Gatekeeper {
         self.resting.extend(resting);
     }
 
-    fn note_awaited(&mut self, cx: &Context, pods: &GatedPods, now: Timestamp) {
-        let names = pods.values().flat_map(|pod| names(pod));
-        self.awaited.extend(names.map(|name| (name, now)));
+    fn note_awaited(&mut self, cx: &Context, all: &HashSet<&Wants>, world: &World, now: Timestamp) {
+        for wants in all {
+            for region in world.regions_for(&wants.nodes) {
+                let places = names(wants).map(|name| ((region.name.clone(), name), now));
+                self.awaited.extend(places);
+            }
+        }
         self.awaited
             .retain(|_, at| now.duration_since(*at) < LINGER);
-        let awaited = self.awaited.keys();
-        cx.awaited
-            .replace(awaited.map(|(namespace, name)| (namespace.as_str(), name.as_str())));
+        cx.awaited.replace(self.awaited.keys().cloned().collect());
     }
 
     /// Says why pods wait, and returns the calls that are due.
@@ -140,6 +150,11 @@ impl Gatekeeper {
                 Step::Wait(notice) => {
                     let missing = survey.missing.drain(..);
                     calls.extend(missing.map(|cache| Call::Create(pod.clone(), Box::new(cache))));
+                    // The pod's wait may yet win them room in the store.
+                    if waiter.wait.age(now) >= plan::SETTLE {
+                        let caches = survey.to_replicate.drain(..);
+                        calls.extend(caches.map(Call::Replicate));
+                    }
                     if notices < MAX_NOTICES_A_TURN && waiter.is_news(&notice, now) {
                         notices += 1;
                         waiter.said = Some((notice.clone(), now));
@@ -159,8 +174,8 @@ impl Gatekeeper {
         let spent = caches
             .iter()
             .filter(move |cache| made::is_spent(cache, now));
-        let unwanted =
-            spent.filter(|cache| !self.awaited.contains_key(&observe::dataset_of(cache)));
+        let place = |it: &DatasetCache| (it.spec.region_name.clone(), observe::dataset_of(it));
+        let unwanted = spent.filter(move |cache| !self.awaited.contains_key(&place(cache)));
         unwanted.cloned()
     }
 }
@@ -187,8 +202,7 @@ impl Waiter {
     }
 }
 
-fn names(pod: &GatedPod) -> impl Iterator<Item = Name> {
-    let wants = &pod.wants;
+fn names(wants: &Wants) -> impl Iterator<Item = Name> {
     wants
         .names()
         .map(|name| (wants.namespace.clone(), name.clone()))

@@ -11,7 +11,6 @@ use larder_crds::{Dataset, DatasetCache, READY};
 use super::nodes::Node;
 use super::world::{Cache, Name, Region, World};
 use crate::context::Context;
-use crate::region::Standing;
 use crate::volume::UID_LABEL;
 
 const ASK_TIMEOUT: Duration = Duration::from_secs(5);
@@ -24,12 +23,19 @@ pub fn dataset_of(cache: &DatasetCache) -> Name {
     (namespace, cache.spec.dataset_name.clone())
 }
 
-pub async fn world(
+pub fn regions(cx: &Context) -> Vec<Region> {
+    let regions = cx.regions.all().into_iter();
+    regions.map(|object| region(cx, &object)).collect()
+}
+
+/// Adds the Datasets of these names, with their claims and caches.
+pub async fn datasets(
     cx: &Context,
+    world: &mut World,
     names: &HashSet<Name>,
     caches: &[Arc<DatasetCache>],
     claims: &mut Claims,
-) -> World {
+) {
     let datasets = names.iter().filter_map(|name| {
         let dataset = cx.cached(&name.0, &name.1)?;
         let is_going = dataset.metadata.deletion_timestamp.is_some();
@@ -39,13 +45,10 @@ pub async fn world(
     // A Dataset is Ready only while the claim of its name is its own.
     let in_doubt = names.iter();
     let in_doubt = in_doubt.filter(|name| !datasets.get(name).is_some_and(|d| is_ready(d)));
-    let mut world = World {
-        claims: claims.look_up(cx, in_doubt.collect()).await,
-        datasets,
-        ..World::default()
-    };
+    world.claims = claims.look_up(cx, in_doubt.collect()).await;
+    world.datasets = datasets;
     if world.datasets.is_empty() {
-        return world;
+        return;
     }
     for object in caches {
         let dataset = dataset_of(object);
@@ -58,9 +61,6 @@ pub async fn world(
     for caches in world.caches.values_mut() {
         caches.sort_by_key(|cache| cache.object.name_any());
     }
-    let regions = cx.regions.all().into_iter();
-    world.regions = regions.map(|object| region(cx, &object)).collect();
-    world
 }
 
 fn is_ready(dataset: &Dataset) -> bool {
@@ -70,15 +70,15 @@ fn is_ready(dataset: &Dataset) -> bool {
 
 fn cache(cx: &Context, object: &Arc<DatasetCache>) -> Cache {
     let uid = object.uid().unwrap_or_default();
+    let review = cx.caches.review(&uid);
     let mut holders = cx.caches.holders(&uid);
     holders.sort();
     Cache {
         object: object.clone(),
         holders,
-        stored_bytes: match cx.regions.standing(&object.spec.region_name, &uid) {
-            Standing::Held { stored_bytes, .. } => stored_bytes,
-            _ => 0,
-        },
+        is_confirmed: review.confirms(object),
+        stored_bytes: review.stored_bytes,
+        fits_each_node: review.fits_each_node,
     }
 }
 

@@ -11,7 +11,7 @@ use super::state::{Finding, Progress, State};
 use crate::events::Notice;
 
 /// A pod's wait raises its data's rank. Admission takes a few turns to act on that.
-const SETTLE: SignedDuration = SignedDuration::from_secs(10);
+pub const SETTLE: SignedDuration = SignedDuration::from_secs(10);
 /// A listing shows no progress, and that of a huge bucket is slow.
 const LISTING_PATIENCE: SignedDuration = SignedDuration::from_hours(1);
 /// A Dataset that is refreshed faster than it is fetched must not hold a pod for ever.

@@ -1,5 +1,7 @@
 //! How warm each of a pod's Datasets is, and what could make it warmer. Pure.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::NodeSelectorTerm;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
@@ -8,7 +10,7 @@ use larder_crds::{ADMITTED, Dataset, DatasetCache, READY, REFRESHED, REGIONAL, T
 
 use super::pod::Wants;
 use super::world::{Cache, Region, World};
-use super::{made, nodes};
+use super::{made, nodes, spread};
 use crate::trouble::Reason;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -68,6 +70,8 @@ pub struct Survey {
     pub findings: Vec<Finding>,
     /// The DatasetCaches that they lack.
     pub missing: Vec<DatasetCache>,
+    /// The gate's own Spread caches that the store refuses.
+    pub to_replicate: Vec<Arc<DatasetCache>>,
 }
 
 pub fn survey(wants: &Wants, world: &World) -> Survey {
@@ -108,6 +112,11 @@ pub fn survey(wants: &Wants, world: &World) -> Survey {
             }
             let findings = caches.iter().map(|cache| judge(cache, dataset, region));
             here.findings.extend(findings);
+            let refused = caches
+                .iter()
+                .filter(|it| spread::is_to_replicate(it, dataset));
+            here.to_replicate
+                .extend(refused.map(|it| it.object.clone()));
         }
         here
     });
@@ -125,6 +134,7 @@ pub fn survey(wants: &Wants, world: &World) -> Survey {
         Some(best) => {
             survey.findings.extend(best.findings);
             survey.missing = best.missing;
+            survey.to_replicate = best.to_replicate;
         }
         None if datasets.is_empty() => {}
         None => {
@@ -178,7 +188,10 @@ fn obstacle(dataset: &Dataset, wants: &Wants) -> Option<Finding> {
 
 fn judge(cache: &Cache, dataset: &Dataset, region: &Region) -> Finding {
     let object = &cache.object;
-    let (state, why) = state(object, dataset, region);
+    let (state, why) = match cache.is_confirmed {
+        true => state(object, dataset, region),
+        false => coming(),
+    };
     let is_on_nodes = object.spec.tier != Tier::Regional;
     let term = match state {
         State::Warm if is_on_nodes => {
@@ -193,6 +206,8 @@ fn judge(cache: &Cache, dataset: &Dataset, region: &Region) -> Finding {
         }
         _ => None,
     };
+    // After the term: the pod does best on a node with a share all the same.
+    let (state, why) = spread::correct(cache, dataset, state, why);
     let progress = object.status.as_ref().map(|status| {
         let bytes = |bytes: Option<i64>| bytes.and_then(|bytes| u128::try_from(bytes).ok());
         let done = bytes(status.cached_bytes).unwrap_or(0) + u128::from(cache.stored_bytes);
@@ -211,9 +226,12 @@ fn judge(cache: &Cache, dataset: &Dataset, region: &Region) -> Finding {
     }
 }
 
+pub fn coming() -> (State, String) {
+    (State::Coming, "is being filled.".to_owned())
+}
+
 /// With the rest of a sentence that begins with the cache's name.
 fn state(cache: &DatasetCache, dataset: &Dataset, region: &Region) -> (State, String) {
-    let coming = || (State::Coming, "is being filled.".to_owned());
     let snapshot = dataset.status.as_ref().and_then(|s| s.snapshot.as_ref());
     let status = cache.status.as_ref();
     let status = status.filter(|status| status.observed_generation == cache.metadata.generation);
@@ -279,10 +297,10 @@ fn store_state(regional: &Condition) -> (State, String) {
     }
 }
 
-fn is_crowded(condition: &Condition) -> bool {
+pub fn is_crowded(condition: &Condition) -> bool {
     [reason::NO_ROOM, reason::DISPLACED].contains(&condition.reason.as_str())
 }
 
-fn cause(condition: &Condition) -> String {
+pub fn cause(condition: &Condition) -> String {
     format!("({}): {}", condition.reason, condition.message)
 }

@@ -37,6 +37,10 @@ pub struct Cache {
     pub holders: Vec<String>,
     /// How much of it the store has. The status counts only the cache's own tier.
     pub stored_bytes: u64,
+    /// Its conditions are what this leader has decided, and not left over.
+    pub is_confirmed: bool,
+    /// The tier of each of its nodes could take a whole copy.
+    pub fits_each_node: bool,
 }
 
 impl World {

@@ -161,7 +161,7 @@ impl Regions {
         };
         let is_awaited = self
             .awaited
-            .contains(namespace(dataset), &dataset.name_any());
+            .contains(region, namespace(dataset), &dataset.name_any());
         let (mut uses, now) = (site.uses.lock(), Timestamp::now());
         if is_awaited {
             uses.awaited(dataset, now);

@@ -1,6 +1,7 @@
 //! The gRPC service that daemons dial. `operator.proto` is its contract.
 
 mod auth;
+mod budget;
 mod indexes;
 mod plan;
 mod resolve;

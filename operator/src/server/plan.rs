@@ -11,21 +11,6 @@ use larder_proto::operator as wire;
 use crate::cache::Order;
 use crate::context::{Context, uid};
 
-/// Of the 4 MiB that a message may have.
-const TASKS_BUDGET: usize = 3 << 20;
-
-/// The first Tasks that fit into one answer. The rest wait until these have filled the store, which
-/// makes them smaller.
-pub fn fitting(orders: Vec<Order>) -> Vec<Order> {
-    let mut budget = TASKS_BUDGET;
-    let fits = |Order { task, .. }: &Order| {
-        // A shelf repeats the ranges, and it and a grant repeat the names.
-        let size = task.keep_slots.len() + task.fill_slots.len() + 28 * task.selection.len() + 1024;
-        budget.checked_sub(size).map(|left| budget = left).is_some()
-    };
-    orders.into_iter().take_while(fits).collect()
-}
-
 /// `reads` are the snapshots that are mounted or linger.
 pub fn plan(
     cx: &Context,
@@ -46,7 +31,7 @@ pub fn plan(
         .filter(|&(dataset, id)| named.insert((uid(dataset), id)))
         .filter_map(|(dataset, id)| cx.regions.shelf_for(node, dataset, id));
     let shelves = shelves.collect();
-    let has_work = orders.iter().any(|order| !order.is_done);
+    let has_work = orders.iter().any(|order| order.is_fetching);
     wire::Plan {
         store: cx.regions.store_for(node),
         shelves,

@@ -1,6 +1,5 @@
 //! A node's periodic report: it gets its Plan and fresh credentials, and is asked for lost indexes.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -10,7 +9,7 @@ use larder_proto::operator::{self as wire, problem::Kind};
 use tonic::Status;
 
 use super::auth::Node;
-use super::{Service, grant, plan};
+use super::{Service, budget, grant, plan};
 use crate::catalog::Shelf;
 use crate::context::uid;
 use crate::events::Notice;
@@ -40,30 +39,32 @@ impl Service {
                 cx.events.publish(&dataset, notice(problem, node));
             }
         }
-        let orders = cx.caches.orders(name).map(plan::fitting);
-        // A Task that is done fetches nothing, so caches at rest cost no read of a Secret.
-        let unfinished = || orders.iter().flatten().filter(|order| !order.is_done);
-        let fetched = reads.iter().map(|(dataset, _)| dataset);
-        let fetched: Vec<_> = fetched.chain(unfinished().map(|it| &it.dataset)).collect();
-        let grants = self.grants(&fetched).await?;
-        let is_busy = orders.is_none() || unfinished().next().is_some();
+        let orders = cx.caches.orders(name);
+        let has_bearings = orders.is_some();
+        let mounted = reads.iter().map(|(dataset, _)| dataset.clone()).collect();
+        let packed = budget::pack(mounted, orders.unwrap_or_default(), |it| self.grant_for(it));
+        let packed = packed.await?;
+        cx.caches.hold_back(name, packed.held_back);
+        let is_busy = !has_bearings || packed.orders.iter().any(|order| !order.is_done);
         // Last, since it gives out leases and a part of the rate.
-        let plan = orders.map(|orders| plan::plan(cx, name, &reads, orders));
+        let plan = has_bearings.then(|| plan::plan(cx, name, &reads, packed.orders));
         if plan.is_none() {
             // It goes on at the rate that the last leader gave it, which no other node may get.
-            plan::part_of_rate(cx, name, request.tasks.iter().any(|task| !task.is_done));
+            plan::part_of_rate(cx, name, cx.caches.is_fetching(name));
         }
         let held = request.held_indexes.iter().filter_map(|id| id.parse().ok());
         let wanted = cx.recovery.ask(held, Instant::now());
-        Ok(wire::SyncResponse {
-            grants,
+        let mut answer = wire::SyncResponse {
+            grants: packed.grants,
             wanted_indexes: wanted.iter().map(ToString::to_string).collect(),
             next_sync_seconds: match is_busy || cx.regions.awaits(name) {
                 true => BUSY_SYNC_SECONDS,
                 false => IDLE_SYNC_SECONDS,
             },
             plan,
-        })
+        };
+        budget::trim(&mut answer);
+        Ok(answer)
     }
 
     /// The snapshots that are mounted or linger, and that the node has a right to.
@@ -91,16 +92,9 @@ impl Service {
         Ok(reads)
     }
 
-    async fn grants(&self, datasets: &[&Arc<Dataset>]) -> Result<Vec<wire::Grant>, Status> {
-        let (mut grants, mut asked) = (Vec::new(), HashSet::new());
-        for dataset in datasets {
-            if asked.insert(uid(dataset))
-                && let Ok(access) = self.cx.gate.open_recent(dataset).await?
-            {
-                grants.push(grant(dataset, access));
-            }
-        }
-        Ok(grants)
+    async fn grant_for(&self, dataset: Arc<Dataset>) -> Result<Option<wire::Grant>, Status> {
+        let access = self.cx.gate.open_recent(&dataset).await?;
+        Ok(access.ok().map(|access| grant(&dataset, access)))
     }
 
     /// As `readable`, but a Task for the very snapshot is a right to it too.

@@ -23,6 +23,7 @@ use super::notices::notices;
 use super::plan::{Planner, Seen, Wish, Worker};
 use super::reports::{Heard, Reports};
 use super::request::Request;
+use super::review::Review;
 use crate::fixtures::{at, dataset, object};
 use crate::region::Standing;
 
@@ -119,6 +120,7 @@ struct World {
     reports: Reports,
     planner: Planner,
     assignments: Vec<Arc<Assignment>>,
+    reviews: Vec<Review>,
     /// As "cache Reason".
     events: Vec<String>,
     writes: usize,
@@ -183,6 +185,7 @@ impl World {
             .iter()
             .flat_map(|it| it.assignment.clone())
             .collect();
+        self.reviews = decisions.iter().map(|it| it.review.clone()).collect();
         for (cache, decision) in self.caches.iter_mut().zip(decisions) {
             let notices = notices(cache, &decision.status).into_iter();
             let name = cache.name_any();

@@ -132,3 +132,59 @@ fn an_edit_is_ready_only_for_the_bytes_that_it_asks_for() {
         );
     }
 }
+
+#[test]
+fn a_new_leader_confirms_only_a_status_that_it_has_decided_itself() {
+    let mut world = warm(json!({}));
+    let was_ready = world.caches[0].clone();
+    assert!(world.reviews[0].confirms(&was_ready));
+    world.report("n1", 0, |_| {});
+    world.restart_operator();
+    world.turn();
+    assert!(!world.reviews[0].confirms(&was_ready));
+    assert!(world.reviews[0].confirms(&world.caches[0]));
+
+    let mut world = World::with_nodes(&[500]);
+    world.add("x", json!({"priority": 1}));
+    world.add("y", json!({}));
+    assert!(world.reviews[1].confirms(&world.caches[1]));
+    world.restart_operator();
+    world.is_index_missing = true;
+    world.turn();
+    assert_eq!(world.reasons("y")[0], "NoRoom");
+    assert!(!world.reviews[1].confirms(&world.caches[1]));
+}
+
+#[test]
+fn a_fill_of_the_store_alone_shows_progress_between_listings() {
+    let mut world = World::with_nodes(&[100]);
+    world.store = Store::Listed(0, 0);
+    world.add("x", json!({}));
+    world.all_have(25);
+    assert_eq!(world.reasons("x")[0], "TooLarge");
+    assert_eq!(world.reviews[0].stored_bytes, TOTAL / 4);
+}
+
+#[test]
+fn a_spread_cache_could_be_replicated_only_if_its_smallest_node_takes_it_all() {
+    for (capacities, fits) in [([500, 500], true), ([500, 390], false)] {
+        let mut world = World::with_nodes(&capacities);
+        world.add("x", json!({}));
+        assert_eq!(world.admissions(), ["Admitted"]);
+        assert_eq!(world.reviews[0].fits_each_node, fits);
+    }
+}
+
+#[test]
+fn ready_says_that_a_task_waits_for_room_in_its_nodes_plan() {
+    let mut world = World::with_nodes(&[500]);
+    world.add("x", json!({}));
+    let mut heard = Heard::new(&[], None, Instant::now());
+    heard.held_back = Arc::new(["x".to_owned()].into());
+    let next = Heard::new(&[], Some(&heard), Instant::now());
+    world.reports.insert("n1".into(), Arc::new(next));
+    world.turn();
+    assert_eq!(world.reasons("x")[1], "Hydrating");
+    let message = world.message("x", READY);
+    assert!(message.starts_with("its Task waits, since the node n1"));
+}

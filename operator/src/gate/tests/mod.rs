@@ -1,7 +1,9 @@
 //! The gate's decisions, on a cluster that is described and a clock that is set.
 
+mod awaiting;
 mod choosing;
 mod opening;
+mod spreading;
 
 use std::sync::Arc;
 
@@ -70,6 +72,8 @@ fn world(caches: impl IntoIterator<Item = DatasetCache>) -> World {
         object: Arc::new(cache),
         holders: vec!["a-1.internal".to_owned()],
         stored_bytes: 0,
+        is_confirmed: true,
+        fits_each_node: true,
     });
     World {
         datasets: [(images(), Arc::new(dataset_in(&[("Ready", "True")])))].into(),

@@ -163,3 +163,13 @@ fn a_late_pod_of_a_job_does_not_wait_for_a_snapshot_that_it_will_not_read() {
         assert_eq!(reasons(&pod, &world, [0]), [expected]);
     }
 }
+
+#[test]
+fn a_status_that_this_leader_has_not_confirmed_opens_no_gate() {
+    for conditions in [WARM, &[("Admitted", "NoRoom"), ("Regional", "NoRoom")]] {
+        let mut world = world([cache(json!({}), conditions)]);
+        world.caches.get_mut(&images()).unwrap()[0].is_confirmed = false;
+        let seen = reasons(&pod(json!({})), &world, TIMES);
+        assert_eq!(seen, [WAITS, WAITS, GAVE_UP]);
+    }
+}

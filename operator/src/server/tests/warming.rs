@@ -221,3 +221,20 @@ async fn a_cache_is_ready_when_the_store_has_its_blocks_and_not_when_a_node_says
     assert_eq!(resolved.store.unwrap().location.unwrap().url, url);
     assert_eq!(resolved.shelf.unwrap().id, plan.shelves[0].id);
 }
+
+#[tokio::test]
+async fn a_task_that_fails_before_it_can_count_takes_none_of_the_rate() {
+    let index = index(100);
+    let cluster = cluster_to_warm(&index, json!({"hydrationBytesPerSecond": 1000}));
+    let (leader, _controllers) = lead(&cluster, &[&index]).await;
+    let (plan, _) = leader.planned(&idle(), |plan| plan.tasks.len() == 1).await;
+    for (is_counted, rate) in [(false, 0), (true, 1000)] {
+        let mut report = done(&plan.tasks[0]);
+        let task = &mut report.tasks[0];
+        (task.is_counted, task.is_done, task.failure) = (is_counted, false, "denied".into());
+        let answer = leader.sync("n1", report).await;
+        assert_eq!(answer.grants.len(), 1);
+        assert_eq!(answer.plan.unwrap().hydration_bytes_per_second, Some(rate));
+        assert_eq!(leader.cx.caches.is_fetching("n1"), is_counted);
+    }
+}
