@@ -18,8 +18,6 @@ use crate::{Regional, StoreAccess};
 pub struct Shelves {
     store: StoreLink,
     entries: Mutex<HashMap<Snapshot, Entry>>,
-    /// When the last report ended, unless another is under way.
-    quiet_since: Mutex<Option<Instant>>,
 }
 
 /// Keeps the snapshot's link up to date for as long as it is held.
@@ -35,6 +33,8 @@ struct Entry {
     mounts: Arc<()>,
     tasks: Arc<()>,
     shelf: Option<ShelfId>,
+    /// Whether `regional` has a store.
+    is_linked: bool,
     /// Until when an upload to each shelf that it had a lease for could be under way.
     leased: HashMap<ShelfId, Instant>,
 }
@@ -52,16 +52,10 @@ impl Shelves {
         }
         let mut entries = self.entries.lock();
         let entry = entries.entry(snapshot).or_default();
-        if let Some((store, mut shelf)) = offer {
-            // A report that crossed the Resolve lacks this lease, and may have made the operator
-            // forget it. The next Plan brings another.
-            let is_known = self.quiet_since.lock().is_some_and(|since| since <= sent);
-            if !is_known {
-                shelf.writable.clear();
-            }
-            if is_known || entry.shelf.is_none() || !entry.is_used() {
-                entry.set(self.connected(Some(&store)), Some(&shelf), sent);
-            }
+        // Only a Plan gives a lease, and only a Plan ends one.
+        if let Some((store, mut shelf)) = offer.filter(|_| !entry.is_linked) {
+            shelf.writable.clear();
+            entry.set(self.connected(Some(&store)), Some(&shelf), sent);
         }
         entry.handle(&entry.mounts)
     }
@@ -91,13 +85,12 @@ impl Shelves {
 
     /// Ends the leases that nothing uses, and gives every shelf that could still be written to. The
     /// operator counts their room as taken, so this errs only towards too many.
-    pub fn begin_report(&self) -> Vec<proto::Shelf> {
-        *self.quiet_since.lock() = None;
+    pub fn writing(&self) -> Vec<proto::Shelf> {
         let (mut writing, now) = (Vec::new(), Instant::now());
         self.entries.lock().retain(|snapshot, entry| {
             let is_used = entry.is_used();
             if !is_used {
-                entry.regional.set(None);
+                entry.link(None);
             }
             let may_write = entry.regional.may_write();
             entry
@@ -111,11 +104,6 @@ impl Shelves {
             is_used || may_write
         });
         writing
-    }
-
-    /// The report has failed, or its Plan has been followed.
-    pub fn end_report(&self) {
-        *self.quiet_since.lock() = Some(Instant::now());
     }
 
     /// The snapshots that a mount has a handle for, although no volume uses it.
@@ -174,6 +162,11 @@ impl Entry {
             writable,
             until: Some(until),
         });
+        self.link(access);
+    }
+
+    fn link(&mut self, access: Option<StoreAccess>) {
+        self.is_linked = access.is_some();
         self.regional.set(access);
     }
 }

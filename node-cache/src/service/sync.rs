@@ -146,7 +146,6 @@ async fn keep_reporting(
                 MIN_PAUSE
             }
         };
-        cx.shelves.end_report();
         sleep(MIN_PAUSE).await;
         let _ = timeout(pause.saturating_sub(MIN_PAUSE), cx.outbox.news.notified()).await;
     }
@@ -179,7 +178,7 @@ async fn report(
         problems: problems.clone(),
         tiers: tiers::usage(&cx.node),
         tasks: duties.reports(),
-        writing: cx.shelves.begin_report(),
+        writing: cx.shelves.writing(),
         evictions: evictions.gather(&cx.node),
     };
     let answer = cx.operator.sync(request).await;

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use larder_core::SnapshotId;
 use larder_core::blocks::{Item, Key, ShelfId, Slots};
-use larder_proto::operator::{Credentials, EntryRange, Shelf, Snapshot, Source, Store, Tier};
+use larder_proto::operator::{Credentials, EntryRange, Plan, Shelf, Snapshot, Source, Store, Tier};
 use larder_testbed::S3Server;
 use larder_testbed::s3::{Fault, Gate, Kind};
 
@@ -203,27 +203,32 @@ async fn a_lease_runs_out_by_itself_when_no_plan_renews_it() {
 }
 
 #[tokio::test]
-async fn a_lease_from_resolve_is_used_only_if_no_report_crossed_it() {
+async fn resolve_neither_gives_a_lease_nor_ends_one() {
     let (store, shelves) = (S3Server::start("store"), Shelves::default());
-    let shelf = Shelf {
-        snapshot: None,
+    let to_read = Shelf {
+        snapshot: Some(Snapshot::default()),
         id: shelf_id("cats").to_string(),
+        ..Shelf::default()
+    };
+    let offer = || store_at(&store, "FIRST").zip(Some(to_read.clone()));
+    let mount = || shelves.for_mount(Snapshot::default(), offer(), Instant::now());
+    let first = mount().await;
+    assert_eq!(shelves.writing(), []);
+
+    let leased = Shelf {
         writable: vec![EntryRange { start: 0, end: 2 }],
         lease_seconds: 300,
+        ..to_read.clone()
     };
-    let offer = || store_at(&store, "FIRST").zip(Some(shelf.clone()));
-    let mount = |sent| shelves.for_mount(Snapshot::default(), offer(), sent);
-
-    let sent = Instant::now();
-    assert_eq!(shelves.begin_report(), []);
-    assert!(!mount(sent).await.regional.may_write());
-    shelves.end_report();
-    assert!(!mount(sent).await.regional.may_write());
-
-    let leased = mount(Instant::now()).await;
-    assert_eq!(shelves.begin_report().len(), 1);
-    mount(Instant::now()).await;
-    assert!(leased.regional.may_write(), "a second pod ends no lease");
-    drop(leased);
-    assert_eq!(shelves.begin_report(), []);
+    let plan = Plan {
+        store: store_at(&store, "FIRST"),
+        shelves: vec![leased],
+        ..Plan::default()
+    };
+    shelves.follow(&plan, Instant::now()).await;
+    mount().await;
+    assert!(first.regional.may_write(), "a second pod ends no lease");
+    assert_eq!(shelves.writing().len(), 1);
+    drop(first);
+    assert_eq!(shelves.writing(), []);
 }
