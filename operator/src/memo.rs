@@ -27,6 +27,15 @@ impl<K: Eq + Hash, V: Clone> Memo<K, V> {
         (now < *expiry).then(|| value.clone())
     }
 
+    /// As `put`, but the entry's life starts anew.
+    pub fn renew(&self, key: K, value: V, now: Instant) {
+        if let Some(entry) = self.entries.lock().get_mut(&key) {
+            *entry = (now + self.lifetime, value);
+            return;
+        }
+        self.put(key, value, now);
+    }
+
     /// An entry that is still alive takes the new value and keeps its expiry.
     pub fn put(&self, key: K, value: V, now: Instant) {
         let mut entries = self.entries.lock();

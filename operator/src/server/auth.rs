@@ -18,6 +18,8 @@ const AUDIENCE: &str = "larder.dev";
 const NODE_NAME: &str = "authentication.kubernetes.io/node-name";
 const TOKEN_TRUSTED_FOR: Duration = Duration::from_secs(60);
 const POD_TRUSTED_FOR: Duration = Duration::from_secs(300);
+/// How long a daemon goes on filling the store with what an unmounted snapshot's readers missed.
+const MAX_LINGER: Duration = Duration::from_secs(600);
 /// One pod is proof enough. A few are tried, since some may have just been deleted.
 const MAX_PODS_TRIED: usize = 8;
 
@@ -36,8 +38,42 @@ pub struct Auth {
     /// The user name of the daemons' ServiceAccount.
     account: String,
     tokens: Memo<blake3::Hash, Node>,
-    /// The node, and a namespace and a Dataset's name that one of its pods was seen to mount.
-    mounts: Memo<(Node, String, String), ()>,
+    rights: Rights,
+}
+
+/// The node, and a namespace and a Dataset's name that one of its pods was seen to mount.
+type Mount = (Node, String, String);
+
+struct Rights {
+    /// From when a pod was read.
+    mounted: Memo<Mount, ()>,
+    /// From when the node last named a pod while it had the right above.
+    lingering: Memo<Mount, ()>,
+}
+
+impl Rights {
+    fn new() -> Self {
+        Self {
+            mounted: Memo::new(POD_TRUSTED_FOR, 131_072),
+            lingering: Memo::new(MAX_LINGER, 131_072),
+        }
+    }
+
+    fn give(&self, mount: Mount, now: Instant) {
+        self.mounted.put(mount.clone(), (), now);
+        self.lingering.renew(mount, (), now);
+    }
+
+    fn exercise(&self, mount: Mount, names_pods: bool, now: Instant) -> bool {
+        if !names_pods {
+            return self.lingering.get(&mount, now).is_some();
+        }
+        let is_mounted = self.mounted.get(&mount, now).is_some();
+        if is_mounted {
+            self.lingering.renew(mount, (), now);
+        }
+        is_mounted
+    }
 }
 
 impl Auth {
@@ -46,7 +82,7 @@ impl Auth {
             client,
             account,
             tokens: Memo::new(TOKEN_TRUSTED_FOR, 16_384),
-            mounts: Memo::new(POD_TRUSTED_FOR, 131_072),
+            rights: Rights::new(),
         }
     }
 
@@ -97,11 +133,12 @@ impl Auth {
         let pod = pods.get_opt(&claimed.name).await.map_err(Error::from)?;
         let pod = check_pod(pod, node, claimed, dataset).map_err(Status::permission_denied)?;
         let key = (node.clone(), claimed.namespace.clone(), dataset.to_owned());
-        self.mounts.put(key, (), Instant::now());
+        self.rights.give(key, Instant::now());
         Ok(pod)
     }
 
     /// Whether one of `pods`, or one that was checked lately, gives `node` a right to `dataset`.
+    /// With no pods, the right lasts for as long as an unmounted snapshot may linger.
     pub async fn may_read(
         &self,
         node: &Node,
@@ -113,7 +150,7 @@ impl Auth {
             dataset.namespace.clone(),
             dataset.name.clone(),
         );
-        if self.mounts.get(&key, Instant::now()).is_some() {
+        if self.rights.exercise(key, !pods.is_empty(), Instant::now()) {
             return Ok(true);
         }
         let neighbours = pods.iter().filter(|pod| pod.namespace == dataset.namespace);
@@ -260,6 +297,25 @@ mod tests {
             };
             let checked = check_pod(Some(pod.clone()), &Node(node.into()), &claimed, dataset);
             assert_eq!(checked.is_ok(), allowed, "{node} {uid} {dataset}");
+        }
+    }
+
+    #[test]
+    fn a_right_outlasts_the_unmount_by_the_longest_linger_and_no_report_extends_it() {
+        let (rights, start) = (Rights::new(), Instant::now());
+        let mount = |node: &str| (Node(node.into()), "team".into(), "images".into());
+        rights.give(mount("n1"), start);
+        for (node, second, names_pods, expected) in [
+            ("n2", 1, false, false),
+            ("n1", 299, true, true),
+            ("n1", 300, false, true),
+            ("n1", 301, true, false),
+            ("n1", 898, false, true),
+            ("n1", 899, false, false),
+        ] {
+            let now = start + Duration::from_secs(second);
+            let has_right = rights.exercise(mount(node), names_pods, now);
+            assert_eq!(has_right, expected, "{node} at {second}");
         }
     }
 
