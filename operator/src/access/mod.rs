@@ -1,6 +1,7 @@
 //! The one way from a Dataset to its source and credentials, for listings and for nodes alike.
 
 mod policy;
+mod stores;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -19,6 +20,7 @@ use crate::error::cause;
 use crate::memo::Memo;
 use crate::trouble::{Reason, Trouble};
 use policy::Identity;
+use stores::Stores;
 
 /// How stale the credentials that mounted nodes get may be.
 const ROTATION_DELAY: Duration = Duration::from_secs(10);
@@ -36,6 +38,7 @@ pub struct Access {
 pub struct Gate {
     client: Client,
     policy: Policy,
+    stores: Stores,
     /// By the Dataset's uid and generation.
     recent: Memo<(String, Option<i64>), Result<Access, Trouble>>,
 }
@@ -44,6 +47,7 @@ impl Gate {
     pub fn new(client: Client, policy: Policy) -> Self {
         let recent = Memo::new(ROTATION_DELAY, 4096);
         Self {
+            stores: Stores::new(client.clone()),
             client,
             policy,
             recent,
@@ -73,6 +77,10 @@ impl Gate {
             Ok(allowed) => allowed,
             Err(trouble) => return Ok(Err(trouble)),
         };
+        let is_read_as_larder = identity == Identity::Ambient || url.folder().is_some();
+        if is_read_as_larder && let Some(trouble) = self.stores.refusal(&url).await? {
+            return Ok(Err(trouble));
+        }
         let found = match identity {
             Identity::Nobody => Ok((Credentials::Keys(BTreeMap::new()), None)),
             Identity::Ambient => Ok((Credentials::Ambient, None)),
@@ -214,6 +222,42 @@ mod tests {
             let fresh = gate.open(&dataset).await.unwrap().unwrap();
             let recent = gate.open_recent(&dataset).await.unwrap().unwrap();
             assert_eq!(recent.credentials, fresh.credentials);
+        }
+    }
+
+    #[tokio::test]
+    async fn larders_own_rights_do_not_open_a_store_to_a_dataset() {
+        let cluster = Cluster::new(dataset());
+        let regions = ["s3://flash/a", "file:///mnt/fast"].map(|url| {
+            json!({"metadata": {"name": "r"}, "spec": {"store": {"url": url, "capacity": 1}}})
+        });
+        let regions = json!({"metadata": {}, "items": regions});
+        cluster.put("/apis/larder.dev/v1alpha1/regions", regions);
+        let policy = Policy {
+            ambient_identity_namespaces: vec!["team".into()],
+            host_paths: vec!["team=/mnt".parse().unwrap()],
+        };
+        let gate = Gate::new(cluster.client(), policy);
+        #[rustfmt::skip]
+        let cases = [
+            (json!({"url": "s3://flash"}), false),
+            (json!({"url": "s3://flash/a", "endpoint": "http://alias"}), false),
+            (json!({"url": "s3://flash/a/larder-v1/0123/blocks"}), false),
+            (json!({"url": "s3://flash/a/images"}), true),
+            (json!({"url": "s3://flash/a/larder-v1x"}), true),
+            (json!({"url": "s3://flashy"}), true),
+            (json!({"url": "gs://flash"}), true),
+            (json!({"url": "s3://flash", "anonymous": true}), true),
+            (json!({"url": "file:///mnt"}), false),
+            (json!({"url": "file:///mnt//fast/./larder-v1"}), false),
+            (json!({"url": "file:///mnt/fast/images"}), true),
+        ];
+        for (source, is_allowed) in cases {
+            let mut dataset = dataset();
+            dataset.spec.source = object(source.clone());
+            let refusal = gate.open(&dataset).await.unwrap().err().map(|it| it.reason);
+            let expected = (!is_allowed).then_some(Reason::NotAllowed);
+            assert_eq!(refusal, expected, "{source}");
         }
     }
 
