@@ -243,6 +243,10 @@ pub struct RegionStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub admitted_caches: Vec<String>,
 
+    /// The URL and endpoint of the store that it holds. No other Region is given that store.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held_store: Option<String>,
+
     /// The generation that the conditions describe.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,

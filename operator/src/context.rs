@@ -6,6 +6,7 @@ use std::sync::Arc;
 use kube::api::PostParams;
 use kube::runtime::reflector::{ObjectRef, Store};
 use kube::{Api, Client, ResourceExt};
+use larder_core::SnapshotId;
 use larder_crds::{Dataset, DatasetStatus};
 use larder_proto::operator as wire;
 use tokio::sync::mpsc;
@@ -111,5 +112,12 @@ pub fn to_wire(dataset: &Dataset) -> wire::Dataset {
         namespace: namespace(dataset).to_owned(),
         name: dataset.name_any(),
         uid: uid(dataset).to_owned(),
+    }
+}
+
+pub fn snapshot_to_wire(dataset: &Dataset, id: SnapshotId) -> wire::Snapshot {
+    wire::Snapshot {
+        dataset: Some(to_wire(dataset)),
+        id: id.to_string(),
     }
 }

@@ -288,6 +288,12 @@ spec:
                   - usedBytes
                   type: object
                 type: array
+              heldStore:
+                description: >-
+                  The URL and endpoint of the store that it holds. No other Region is given that
+                  store.
+                nullable: true
+                type: string
               members:
                 description: Their names.
                 items:

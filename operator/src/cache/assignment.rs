@@ -8,7 +8,7 @@ use larder_proto::operator as wire;
 
 use super::measure::Size;
 use super::shares::{Shares, digest};
-use crate::context::{to_wire, uid};
+use crate::context::{snapshot_to_wire, uid};
 
 /// The high half is a hash of what to keep and the low half one of how to fill the store. So it is
 /// the same after a restart, and a node's count of its bytes outlives a change of the filling.
@@ -145,10 +145,7 @@ impl Assignment {
             .map(|(fill, seat)| fill.shares.spread.slots[seat].to_bytes());
         wire::Task {
             cache: self.cache.clone(),
-            snapshot: Some(wire::Snapshot {
-                dataset: Some(to_wire(&self.dataset)),
-                id: measure.snapshot.to_string(),
-            }),
+            snapshot: Some(snapshot_to_wire(&self.dataset, measure.snapshot)),
             selection: wire::to_ranges(&measure.selection),
             tier: self.keep.map(|keep| keep.tier).unwrap_or_default().into(),
             keep_slots: keep_slots.unwrap_or_default(),

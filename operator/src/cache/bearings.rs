@@ -1,16 +1,20 @@
 //! How long a new leader holds its peace. Nodes go on with their last Plan meanwhile, whereas one
 //! made of half the facts would move their shares or end their Tasks.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use larder_crds::{ADMITTED, DatasetCache, REGIONAL, reason};
 
 use super::finding::{holds, recorded};
+use super::uid;
+use crate::context::Context;
+use crate::region::Standing;
 
 /// Time for every running daemon to find the new leader, several times over.
 const ROLL_CALL: Duration = Duration::from_secs(20);
 /// No index and no store holds up the other DatasetCaches for longer.
-const PATIENCE: Duration = Duration::from_secs(120);
+pub const PATIENCE: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Bearings {
@@ -45,11 +49,42 @@ impl Bearings {
     }
 }
 
-/// Whether an earlier leader may have given out Tasks for it.
-pub fn was_at_work(cache: &DatasetCache) -> bool {
+/// The uids of the DatasetCaches whose store had not judged them when patience ended.
+#[derive(Default)]
+pub struct Overdue(HashSet<String>);
+
+impl Overdue {
+    pub fn add(&mut self, cache: &DatasetCache) {
+        self.0.insert(uid(cache).to_owned());
+    }
+
+    /// Until then their store counts as failing, so that the nodes go on keeping their shares.
+    pub fn review(&mut self, cache: &DatasetCache, standing: Standing) -> Standing {
+        if standing == Standing::Unknown && self.0.contains(uid(cache)) {
+            return Standing::Failing(format!(
+                "the store of the Region {:?} is still being listed, {} seconds after the \
+                 operator started. It is filled again when that ends.",
+                cache.spec.region_name,
+                PATIENCE.as_secs()
+            ));
+        }
+        self.0.remove(uid(cache));
+        standing
+    }
+}
+
+pub fn has_store_room(cx: &Context, cache: &DatasetCache) -> bool {
+    let region = cx.regions.get(&cache.spec.region_name);
+    let status = region.as_ref().and_then(|it| it.status.as_ref());
+    status.is_some_and(|it| it.admitted_caches.iter().any(|it| it == uid(cache)))
+}
+
+/// Whether an earlier leader may have given out Tasks or room for it.
+pub fn was_at_work(cx: &Context, cache: &DatasetCache) -> bool {
     let filling = [reason::HYDRATING, reason::FETCH_FAILED];
     recorded(cache, ADMITTED).is_some_and(holds)
         || recorded(cache, REGIONAL).is_some_and(|it| holds(it) || filling.contains(&&*it.reason))
+        || has_store_room(cx, cache)
 }
 
 #[cfg(test)]

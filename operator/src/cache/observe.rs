@@ -6,10 +6,10 @@ use std::time::Instant;
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use larder_core::{Selection, SnapshotId};
+use larder_core::{PathError, Selection, SnapshotId};
 use larder_crds::{DatasetCache, reason};
 
-use super::bearings::{Bearings, Missing, was_at_work};
+use super::bearings::{Bearings, Missing, Overdue, PATIENCE, has_store_room, was_at_work};
 use super::finding::Finding;
 use super::measure::{Job, Measures};
 use super::plan::{Seen, Wish, Worker};
@@ -19,17 +19,20 @@ use crate::catalog::Shelf;
 use crate::context::Context;
 use crate::region::{Presence, StoreClaim};
 
-/// The job is None while the index is not at hand.
-type Resolved = (
-    Arc<DatasetCache>,
-    Result<(Request, Option<Arc<Job>>), Finding>,
-);
+type Resolved = (Arc<DatasetCache>, Result<Found, Finding>);
+
+struct Found {
+    request: Request,
+    /// None while the index is not at hand.
+    job: Option<Result<Arc<Job>, PathError>>,
+}
 
 pub struct Observer {
     measures: Measures,
     /// What each DatasetCache last claimed in its store.
-    claimed: HashMap<String, (SnapshotId, Selection)>,
+    claimed: HashMap<String, (SnapshotId, Option<Selection>)>,
     bearings: Bearings,
+    overdue: Overdue,
     /// When the watches had filled.
     since: Option<Instant>,
 }
@@ -40,6 +43,7 @@ impl Observer {
             measures: Measures::new(cx.caches.wake.clone()),
             claimed: HashMap::new(),
             bearings: Bearings::default(),
+            overdue: Overdue::default(),
             since: None,
         }
     }
@@ -58,8 +62,8 @@ impl Observer {
 
         let is_unheard = |node| !seen.reports.contains_key(node);
         let is_new = self.bearings < Bearings::Found;
-        let lacks_index = |(cache, resolved): &Resolved| match resolved {
-            Ok((request, None)) => was_at_work(cache) && index_may_come(cx, request),
+        let lacks_index = |(cache, found): &Resolved| match found {
+            Ok(it) if it.job.is_none() => was_at_work(cx, cache) && index_may_come(cx, &it.request),
             _ => false,
         };
         let mut missing = Missing {
@@ -72,20 +76,29 @@ impl Observer {
             return None;
         }
         self.claim(cx, &resolved);
-        let wishes = resolved.into_iter().map(|(cache, resolved)| {
-            let wish = resolved.map(|(request, job)| Wish {
-                measure: job.and_then(|job| job.measure.get().cloned()),
-                standing: cx.regions.standing(&cache.spec.region_name, uid(&cache)),
-                request,
+        missing.task = false;
+        let wishes = resolved.into_iter().map(|(cache, found)| {
+            let wish = found.and_then(|Found { request, job }| {
+                let job = job.transpose().map_err(|error| {
+                    Finding::no(reason::PATH_NOT_FOUND, format!("spec.paths: {error}"))
+                })?;
+                let is_awaited = is_new && was_at_work(cx, &cache);
+                if is_awaited && job.is_some() && elapsed >= PATIENCE {
+                    self.overdue.add(&cache);
+                }
+                let standing = cx.regions.standing(&cache.spec.region_name, uid(&cache));
+                let wish = Wish {
+                    measure: job.and_then(|job| job.measure.get().cloned()),
+                    standing: self.overdue.review(&cache, standing),
+                    request,
+                };
+                missing.task |=
+                    is_awaited && wish.settled().is_none() && index_may_come(cx, &wish.request);
+                Ok(wish)
             });
             (cache, wish)
         });
         seen.caches = wishes.collect();
-        let will_settle =
-            |wish: &Wish| wish.settled().is_none() && index_may_come(cx, &wish.request);
-        missing.task = is_new
-            && (seen.caches.iter())
-                .any(|(cache, wish)| was_at_work(cache) && wish.as_ref().is_ok_and(will_settle));
         self.bearings.advance(elapsed, missing);
         (self.bearings == Bearings::Found).then_some(seen)
     }
@@ -95,7 +108,7 @@ impl Observer {
         cx: &Context,
         cache: &DatasetCache,
         now: Timestamp,
-    ) -> Result<(Request, Option<Arc<Job>>), Finding> {
+    ) -> Result<Found, Finding> {
         let (spec, namespace) = (&cache.spec, cache.namespace().unwrap_or_default());
         let dataset = cx.cached(&namespace, &spec.dataset_name);
         let region = cx.regions.get(&spec.region_name);
@@ -104,25 +117,30 @@ impl Observer {
         let request = request.used(used.is_in_use, used.at);
         let key = Shelf::of(&request.dataset).key(request.snapshot);
         let layout = || cx.layouts.get(&request.dataset, request.snapshot);
-        let job = self.measures.get(key, &spec.paths, layout).transpose();
-        let job = job
-            .map_err(|error| Finding::no(reason::PATH_NOT_FOUND, format!("spec.paths: {error}")))?;
-        Ok((request, job))
+        Ok(Found {
+            job: self.measures.get(key, &spec.paths, layout),
+            request,
+        })
     }
 
     fn claim(&mut self, cx: &Context, resolved: &[Resolved]) {
         let mut before = std::mem::take(&mut self.claimed);
         let mut claims = HashMap::<&str, Vec<_>>::new();
-        for (cache, resolved) in resolved {
-            let Ok((request, job)) = resolved else {
+        for (cache, found) in resolved {
+            let Ok(Found { request, job }) = found else {
                 continue;
             };
-            let known = job
-                .as_ref()
-                .map(|job| (request.snapshot, job.selection.clone()));
-            // With its index lost it still claims, so that the store knows its bytes are wanted.
-            let blind = || was_at_work(cache).then(|| (request.snapshot, Selection::default()));
-            let known = known.or_else(|| before.remove(uid(cache))).or_else(blind);
+            let blind = (request.snapshot, None);
+            let before = before.remove(uid(cache));
+            let known = match job {
+                Some(Ok(job)) => Some((request.snapshot, Some(job.selection.clone()))),
+                // A path that a refresh has removed does not cost a pin what it has.
+                Some(Err(_)) => {
+                    (cache.spec.pin && has_store_room(cx, cache)).then(|| before.unwrap_or(blind))
+                }
+                // With its index lost it still claims, so that the store knows its bytes are wanted.
+                None => before.or_else(|| was_at_work(cx, cache).then_some(blind)),
+            };
             let Some((snapshot, selection)) = known else {
                 continue;
             };
@@ -180,3 +198,6 @@ fn nodes(cx: &Context) -> Seen {
         reports,
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -29,7 +29,7 @@ pub use watch::run;
 
 pub use crate::store::{Standing, StoreClaim};
 
-use crate::context::{namespace, to_wire};
+use crate::context::{namespace, snapshot_to_wire};
 use crate::gate::Awaited;
 use crate::store::{Desk, shelf_of};
 use evictions::Evictions;
@@ -233,15 +233,8 @@ impl Regions {
 /// in the ledger while the node still had it.
 pub fn shelf_to_read(dataset: &Dataset, snapshot: SnapshotId) -> wire::Shelf {
     wire::Shelf {
-        snapshot: Some(named(dataset, snapshot)),
+        snapshot: Some(snapshot_to_wire(dataset, snapshot)),
         id: shelf_of(dataset).to_string(),
         ..wire::Shelf::default()
-    }
-}
-
-fn named(dataset: &Dataset, snapshot: SnapshotId) -> wire::Snapshot {
-    wire::Snapshot {
-        dataset: Some(to_wire(dataset)),
-        id: snapshot.to_string(),
     }
 }

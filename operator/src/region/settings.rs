@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use kube::ResourceExt;
-use larder_crds::{Region, RegionStore, StoreSecretRef};
+use larder_crds::{Region, StoreSecretRef};
 use larder_origin::{SourceSpec, SourceUrl};
 
 use crate::store::Rules;
@@ -45,10 +45,7 @@ pub fn check(
         );
         return Err(Trouble::new(Reason::NotAllowed, message));
     }
-    let mut older = regions
-        .iter()
-        .take_while(|it| it.metadata.name != region.metadata.name);
-    if let Some(owner) = older.find(|it| it.spec.store.as_ref().and_then(place) == place(store)) {
+    if let Some(owner) = rival(region, regions) {
         let message = format!(
             "the Region {:?} already uses the store {url}, and each would delete the other's data. \
              Give spec.store.url another prefix.",
@@ -75,11 +72,29 @@ pub fn check(
     }))
 }
 
+/// For the status: the Region's store, unless that is another's.
+pub fn held_store(region: &Region, regions: &[Arc<Region>]) -> Option<String> {
+    place(region).filter(|_| rival(region, regions).is_none())
+}
+
+/// Of the Regions that name one store, it belongs to the one that holds it, or else to the oldest.
+fn rival<'a>(region: &Region, regions: &'a [Arc<Region>]) -> Option<&'a Arc<Region>> {
+    let wanted = Some(place(region)?);
+    let holds = |it: &Region| it.status.as_ref().is_some_and(|it| it.held_store == wanted);
+    let namers = regions.iter().filter(|it| place(it) == wanted);
+    let owner = namers.min_by_key(|it| !holds(it));
+    owner.filter(|it| it.metadata.name != region.metadata.name)
+}
+
 /// What makes two stores the same one.
-fn place(store: &RegionStore) -> Option<(SourceUrl, String)> {
+fn place(region: &Region) -> Option<String> {
+    let store = region.spec.store.as_ref()?;
+    let url = store.url.parse::<SourceUrl>().ok()?;
     let endpoint = store.endpoint.as_deref().unwrap_or_default();
-    let endpoint = endpoint.trim_end_matches('/').to_ascii_lowercase();
-    Some((store.url.parse().ok()?, endpoint))
+    Some(match endpoint.trim_end_matches('/') {
+        "" => url.to_string(),
+        endpoint => format!("{url} at {}", endpoint.to_ascii_lowercase()),
+    })
 }
 
 #[cfg(test)]
@@ -119,6 +134,31 @@ mod tests {
                 (Err(it), Some((reason, says)))
                     if it.reason == reason && it.message.contains(says) => {}
                 (found, _) => panic!("{store}: {found:?}"),
+            }
+        }
+    }
+
+    #[test]
+    fn a_store_stays_with_the_region_that_holds_it_although_an_older_one_names_it() {
+        let (this, other) = (Some("s3://flash/a/"), Some("s3://flash/b/"));
+        for (held, owner) in [
+            ([other, this], 1),
+            ([None, this], 1),
+            ([None, other], 0),
+            ([None, None], 0),
+            ([this, this], 0),
+        ] {
+            let regions = [("old", held[0]), ("young", held[1])].map(|(name, held)| {
+                let mut region = region(name, json!({"url": "s3://flash/a", "capacity": 1}));
+                Arc::make_mut(&mut region).status = Some(object(json!({"heldStore": held})));
+                region
+            });
+            for (at, region) in regions.iter().enumerate() {
+                let refusal = check(region, &regions, &[]).err().map(|it| it.reason);
+                let expected = (at != owner).then_some(Reason::StoreInUse);
+                assert_eq!(refusal, expected, "{held:?}");
+                let recorded = held_store(region, &regions);
+                assert_eq!(recorded.as_deref(), this.filter(|_| at == owner));
             }
         }
     }

@@ -28,6 +28,7 @@ pub struct Seen<'a> {
     /// None until the store has been listed.
     pub usage: Option<&'a Usage>,
     pub admitted: Option<&'a BTreeSet<String>>,
+    pub held_store: Option<String>,
 }
 
 fn figure(number: u64) -> i64 {
@@ -67,6 +68,7 @@ pub fn status(region: &Region, seen: &Seen, now: Timestamp) -> RegionStatus {
         ),
         datasets: datasets(&recorded, kept.is_some(), seen),
         admitted_caches: admitted.unwrap_or_default(),
+        held_store: seen.held_store.clone(),
         observed_generation: region.metadata.generation,
         conditions: conditions(region, &recorded, seen, now),
     }
@@ -176,7 +178,8 @@ pub fn spacing(old: Option<&RegionStatus>, new: &RegionStatus) -> Duration {
         let datasets = status.datasets.iter();
         let uses = datasets.map(|it| (it.shelf.clone(), it.in_use, it.last_used.clone()));
         let lists = (status.members.clone(), status.admitted_caches.clone());
-        (status.conditions.clone(), lists, uses.collect::<Vec<_>>())
+        let state = (status.conditions.clone(), status.held_store.clone());
+        (state, lists, uses.collect::<Vec<_>>())
     };
     let entries = new.members.len() + new.datasets.len() + new.admitted_caches.len();
     let spacing = Duration::from_millis(1000 + 3 * entries as u64);
@@ -234,6 +237,7 @@ mod tests {
             trouble: None,
             capacity: Some(100),
             admitted: usage.map(|_| &admitted),
+            held_store: None,
             usage,
         };
         region
@@ -272,6 +276,7 @@ mod tests {
                 tenants: &BTreeMap::new(),
                 usage: usage.as_ref(),
                 admitted: None,
+                held_store: None,
                 trouble,
                 capacity,
             };

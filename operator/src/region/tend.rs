@@ -64,7 +64,8 @@ pub async fn run(cx: Arc<Context>, name: String, site: Arc<Site>) {
 impl Tender {
     async fn turn(&mut self, region: Arc<Region>) {
         let cx = self.cx.clone();
-        let settings = settings::check(&region, &cx.regions.all(), &cx.store_paths);
+        let regions = cx.regions.all();
+        let settings = settings::check(&region, &regions, &cx.store_paths);
         let rules = settings.iter().flatten().map(|it| it.rules).next();
         let trouble = self.connect(&region, settings).await.err();
 
@@ -84,6 +85,7 @@ impl Tender {
             capacity: rules.map(|rules| rules.capacity),
             usage: usage.as_ref(),
             admitted: keeper.map(Keeper::admitted),
+            held_store: settings::held_store(&region, &regions),
         };
         let status = status::status(&region, &seen, now);
 

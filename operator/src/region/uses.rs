@@ -185,6 +185,7 @@ mod tests {
     use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
     use super::*;
+    use crate::context::snapshot_to_wire;
     use crate::fixtures::{at, dataset, id};
 
     fn seen(uses: &mut Uses, second: i64) -> (bool, Option<Timestamp>) {
@@ -202,7 +203,7 @@ mod tests {
         let mut lingering = wire::SyncRequest::default();
         lingering
             .lingering
-            .push(super::super::named(&dataset(), id(1)));
+            .push(snapshot_to_wire(&dataset(), id(1)));
         uses.heard("a", &wire::SyncRequest::default(), at(1));
         uses.heard("b", &lingering, at(2));
         assert!(seen(&mut uses, 2).0);

@@ -14,7 +14,7 @@ use super::auth::{Node, is_name};
 use super::verdict::{self, Refusal};
 use super::{Service, grant};
 use crate::access::Access;
-use crate::context::{namespace, uid};
+use crate::context::{namespace, snapshot_to_wire, uid};
 use crate::dataset::find_index;
 use crate::{Error, groups, region};
 
@@ -97,10 +97,7 @@ impl Service {
         regions.used(dataset, id, node.name());
         let store = regions.store_for(node.name());
         wire::ResolveResponse {
-            snapshot: Some(wire::Snapshot {
-                dataset: granted.dataset,
-                id: id.to_string(),
-            }),
+            snapshot: Some(snapshot_to_wire(dataset, id)),
             source: granted.source,
             credentials: granted.credentials,
             shelf: store.as_ref().map(|_| region::shelf_to_read(dataset, id)),

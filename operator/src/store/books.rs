@@ -7,13 +7,13 @@ use std::time::{Instant, SystemTime};
 use larder_core::blocks::ShelfId;
 use larder_core::{Selection, SnapshotId};
 
-use super::footprint::{Footprint, Part};
+use super::footprint::{Footprint, Name, Part};
 use super::inventory::Inventory;
-use super::jobs::Change;
+use super::jobs::{Change, Outcome};
 use super::ledger::Place;
 use super::plan::{self, Claim, Facts, Plan, Reader, Seen, Shelf, Verdict};
 use super::report::{self, Removal};
-use super::table::Span;
+use super::table::{Span, sum};
 use super::{Scene, Standing, StoreClaim, Tenant, shelf_of};
 use crate::catalog;
 
@@ -22,10 +22,12 @@ use crate::catalog;
 pub struct Subject(pub catalog::Key, pub Option<Selection>);
 
 impl Subject {
-    pub fn of(claim: &StoreClaim) -> Self {
+    /// None for a claim that does not know what it selects.
+    pub fn of(claim: &StoreClaim) -> Option<Self> {
+        let selection = claim.selection.as_ref()?;
         let key = catalog::Shelf::of(&claim.dataset).key(claim.snapshot);
         let is_all = claim.cache.spec.paths.is_empty();
-        Self(key, (!is_all).then(|| claim.selection.clone()))
+        Some(Self(key, (!is_all).then(|| selection.clone())))
     }
 }
 
@@ -41,7 +43,7 @@ impl Tenant {
     }
 
     /// The snapshots that are current, mounted, or held by a group.
-    pub(super) fn named(&self) -> BTreeSet<SnapshotId> {
+    fn named(&self) -> BTreeSet<SnapshotId> {
         let statuses = self.dataset.iter().flat_map(|dataset| &dataset.status);
         let groups = statuses.flat_map(|status| &status.groups);
         let held = groups.filter_map(|group| group.snapshot.parse().ok());
@@ -58,6 +60,13 @@ pub struct Books {
     pub admitted: BTreeSet<String>,
     displaced: BTreeSet<String>,
     is_trimming: bool,
+    /// The deletions that have begun, until a listing shows how far each got.
+    begun: HashMap<ShelfId, Vec<Begun>>,
+}
+
+struct Begun {
+    removal: Removal,
+    sizes: Vec<(Name, u64)>,
 }
 
 #[derive(Default)]
@@ -86,6 +95,22 @@ struct Draft {
 }
 
 impl Books {
+    /// What needs a footprint, the most urgent first.
+    pub fn subjects(&self, scene: &Scene, claims: &[StoreClaim]) -> Vec<Subject> {
+        let (mut mounted, mut named) = (Vec::new(), Vec::new());
+        for (id, tenant) in &scene.tenants {
+            mounted.extend(tenant.mounted.iter().filter_map(|it| tenant.subject(it.0)));
+            // An empty shelf has nothing to collect, and each listing of the store forgets it.
+            let shelf = self.inventory.shelves.get(id);
+            if shelf.is_some_and(|it| it.table.keys() > 0) {
+                let snapshots = tenant.named().into_iter();
+                named.extend(snapshots.filter_map(|it| tenant.subject(it)));
+            }
+        }
+        let claimed = claims.iter().filter_map(Subject::of);
+        claimed.chain(mounted).chain(named).collect()
+    }
+
     /// A claim without a footprint is not judged, and keeps what it has.
     pub fn decide(
         &mut self,
@@ -94,10 +119,16 @@ impl Books {
         promised: Vec<(ShelfId, Part)>,
     ) -> Decision {
         let now = SystemTime::now();
-        let is_measured = |claim: &StoreClaim| self.footprints.contains_key(&Subject::of(claim));
-        let (claims, mut frozen): (Vec<_>, Vec<_>) = claims.into_iter().partition(is_measured);
-        frozen.retain(|claim| self.admitted.contains(claim.uid()));
-        let mut draft = self.draft(scene, &claims, promised, now);
+        let (mut measured, mut frozen) = (Vec::new(), Vec::new());
+        for claim in claims {
+            match Subject::of(&claim).and_then(|it| self.footprints.get(&it)) {
+                Some(footprint) => measured.push((claim, Part::all(footprint))),
+                None if self.admitted.contains(claim.uid()) => frozen.push(claim),
+                None => {}
+            }
+        }
+        let (claims, parts): (Vec<_>, _) = measured.into_iter().unzip();
+        let mut draft = self.draft(scene, &claims, parts, promised, now);
         for claim in &frozen {
             if let Ok(at) = draft.ids.binary_search(&shelf_of(&claim.dataset)) {
                 draft.facts[at].is_frozen = true;
@@ -157,6 +188,7 @@ impl Books {
         &mut self,
         scene: &Scene,
         claims: &[StoreClaim],
+        parts: Vec<Part>,
         promised: Vec<(ShelfId, Part)>,
         now: SystemTime,
     ) -> Draft {
@@ -203,8 +235,7 @@ impl Books {
             let span = self.inventory.shelf(id).table.place(part);
             draft.facts[place_of(id)].promised.push(span);
         }
-        for (claim, id) in claims.iter().zip(claimed) {
-            let part = Part::all(&self.footprints[&Subject::of(claim)]);
+        for ((claim, part), id) in claims.iter().zip(parts).zip(claimed) {
             let span = self.inventory.shelf(id).table.place(part);
             let facts = &mut draft.facts[place_of(id)];
             facts.live.iter_mut().for_each(|it| it.push(span.clone()));
@@ -262,12 +293,17 @@ impl Books {
         work: Work,
         index_key: impl Fn(SnapshotId) -> Option<catalog::Key>,
         now: Instant,
-    ) -> Option<(Change, Vec<Removal>)> {
-        let shelf = self.inventory.shelf(id);
-        let (removals, rows): (_, Vec<_>) = work.removals.into_iter().unzip();
-        let rows = rows.into_iter().flatten();
+    ) -> Option<Change> {
+        let (shelf, mut delete) = (self.inventory.shelf(id), Vec::new());
+        for (removal, rows) in work.removals {
+            let sizes = rows.into_iter().filter_map(|row| shelf.table.give_up(row));
+            let sizes: Vec<_> = sizes.collect();
+            delete.extend(sizes.iter().map(|(name, _)| *name));
+            let begun = self.begun.entry(id).or_default();
+            begun.push(Begun { removal, sizes });
+        }
         let change = Change {
-            delete: rows.filter_map(|row| shelf.table.give_up(row)).collect(),
+            delete,
             put_indexes: work
                 .lacks_indexes
                 .into_iter()
@@ -275,7 +311,20 @@ impl Books {
                 .collect(),
         };
         shelf.is_busy = !change.is_empty() || shelf.is_due(work.is_filling, now);
-        shelf.is_busy.then_some((change, removals))
+        shelf.is_busy.then_some(change)
+    }
+
+    /// Ends a shelf's job, and gives what its listing shows to be deleted.
+    pub fn end(&mut self, id: ShelfId, outcome: Outcome, now: Instant) -> Vec<Removal> {
+        let begun = outcome.listed.as_ref().and_then(|_| self.begun.remove(&id));
+        let shelf = self.inventory.shelf(id);
+        shelf.worked(outcome.listed, outcome.fault, now);
+        let done = |mut begun: Begun| {
+            begun.sizes.retain(|(name, _)| !shelf.table.lists(*name));
+            begun.removal.bytes = sum(begun.sizes.iter().map(|(_, size)| *size));
+            (!begun.sizes.is_empty()).then_some(begun.removal)
+        };
+        begun.into_iter().flatten().filter_map(done).collect()
     }
 }
 

@@ -67,7 +67,6 @@ impl Change {
 }
 
 pub struct Outcome {
-    pub has_deleted: bool,
     /// The shelf after the change, and when its listing began.
     pub listed: Option<(Table, Instant)>,
     pub fault: Option<Trouble>,
@@ -81,7 +80,6 @@ pub async fn work(cx: Arc<Context>, store: Store, shelf: ShelfId, change: Change
     let listed = list(&store, Some(shelf)).await;
     let table = |mut found: HashMap<_, _>| (found.remove(&shelf).unwrap_or_default(), began);
     Outcome {
-        has_deleted: deleted.is_ok(),
         fault: deleted.and(put).err().or(listed.as_ref().err().cloned()),
         listed: listed.ok().map(table),
     }

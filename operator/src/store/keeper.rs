@@ -43,7 +43,7 @@ pub struct Keeper {
 
 enum Done {
     Listed(Result<HashMap<ShelfId, Table>, Trouble>, Instant),
-    Worked(ShelfId, Outcome, Vec<Removal>),
+    Worked(ShelfId, Outcome),
     Measured(Subject, Option<Footprint>),
 }
 
@@ -189,12 +189,9 @@ impl Keeper {
                 self.is_probed &= found.is_ok();
                 inventory.listed(found, began, now);
             }
-            Done::Worked(id, outcome, removals) => {
-                inventory
-                    .shelf(id)
-                    .worked(outcome.listed, outcome.fault, now);
-                for removal in removals.iter().filter(|_| outcome.has_deleted) {
-                    self.announce(scene, id, removal);
+            Done::Worked(id, outcome) => {
+                for removal in self.books.end(id, outcome, now) {
+                    self.announce(scene, id, &removal);
                 }
             }
             Done::Measured(subject, footprint) => {
@@ -236,24 +233,14 @@ impl Keeper {
     /// Works out the footprints that are needed and missing. Says whether the claims have theirs:
     /// a plan without one would give its room away.
     fn measure(&mut self, scene: &Scene, claims: &[StoreClaim], now: Instant) -> bool {
-        let claimed: Vec<_> = claims.iter().map(Subject::of).collect();
-        let (mut mounted, mut named) = (Vec::new(), Vec::new());
-        for (id, tenant) in &scene.tenants {
-            mounted.extend(tenant.mounted.iter().filter_map(|it| tenant.subject(it.0)));
-            if self.books.inventory.shelves.contains_key(id) {
-                named.extend(
-                    tenant
-                        .named()
-                        .into_iter()
-                        .filter_map(|it| tenant.subject(it)),
-                );
-            }
-        }
-        let needed = || claimed.iter().chain(&mounted).chain(&named);
-        let all: HashSet<_> = needed().collect();
+        let needed = self.books.subjects(scene, claims);
+        let all: HashSet<_> = needed.iter().collect();
         self.books.footprints.retain(|it, _| all.contains(it));
         self.unmeasurable.retain(|it, _| all.contains(it));
-        for subject in needed().filter(|it| !self.books.footprints.contains_key(it)) {
+        for subject in needed
+            .iter()
+            .filter(|it| !self.books.footprints.contains_key(it))
+        {
             let failed = self.unmeasurable.get(subject);
             if failed.is_none_or(|at| now >= *at + MEASURE_RETRY)
                 && self.measuring.len() < MEASURES_AT_ONCE
@@ -263,8 +250,8 @@ impl Keeper {
             }
         }
         let is_tried =
-            |it| self.books.footprints.contains_key(it) || self.unmeasurable.contains_key(it);
-        claimed.iter().all(is_tried)
+            |it| self.books.footprints.contains_key(&it) || self.unmeasurable.contains_key(&it);
+        claims.iter().filter_map(Subject::of).all(is_tried)
     }
 
     fn apply(&mut self, mut decision: Decision, scene: &Scene) {
@@ -287,10 +274,9 @@ impl Keeper {
                 self.cx.catalog.touch(key, now).then_some(key)
             };
             let work = decision.work.remove(&id).unwrap_or_default();
-            if let Some((change, removals)) = self.books.begin(id, work, index_key, now) {
+            if let Some(change) = self.books.begin(id, work, index_key, now) {
                 let job = jobs::work(self.cx.clone(), self.store.clone(), id, change);
-                self.jobs
-                    .spawn(async move { Done::Worked(id, job.await, removals) });
+                self.jobs.spawn(async move { Done::Worked(id, job.await) });
             }
         }
     }
@@ -302,11 +288,6 @@ async fn measure(cx: Arc<Context>, subject: Subject) -> Done {
         return Done::Measured(subject, None);
     };
     let selection = selection.unwrap_or_else(|| Selection::all(layout.index()));
-    // A claim whose paths have not been looked up in this index yet names entries that it lacks.
-    let all = Selection::all(layout.index());
-    if all.union(&selection) != all {
-        return Done::Measured(subject, None);
-    }
     let footprint = spawn_blocking(move || Footprint::new(&layout, selection)).await;
     Done::Measured(subject, footprint.ok())
 }

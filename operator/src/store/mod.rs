@@ -39,7 +39,8 @@ pub struct StoreClaim {
     pub cache: Arc<DatasetCache>,
     pub dataset: Arc<Dataset>,
     pub snapshot: SnapshotId,
-    pub selection: Selection,
+    /// None while it is not known what its paths select. It then keeps all that its shelf has.
+    pub selection: Option<Selection>,
     /// The keeper goes by its own record of `is_admitted`.
     pub rank: Rank,
 }

@@ -141,10 +141,15 @@ impl Table {
         self.going.get(row) == Some(&true)
     }
 
-    /// Notes that the row's deletion begins.
-    pub fn give_up(&mut self, row: usize) -> Option<Name> {
+    pub fn lists(&self, name: Name) -> bool {
+        let items = &self.stock.items;
+        items.binary_search_by_key(&name, |it| it.0).is_ok()
+    }
+
+    /// Notes that the row's deletion begins. Gives its name and size.
+    pub fn give_up(&mut self, row: usize) -> Option<(Name, u64)> {
         *self.going.get_mut(row)? = true;
-        self.stock.items.get(row).map(|(name, _)| *name)
+        self.stock.items.get(row).copied()
     }
 
     /// A piece of the wrong size is not there.

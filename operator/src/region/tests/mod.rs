@@ -177,6 +177,8 @@ async fn a_new_leader_keeps_a_pin_over_capacity_and_takes_its_lost_index_from_th
     let data = rig.hydrated("a", 6, true).await;
     rig.until("recorded", |rig| rig.status().admitted_caches == ["a"])
         .await;
+    let held = format!("file://{}/", rig.store().display());
+    assert_eq!(rig.status().held_store, Some(held));
     rig.region.spec.store.as_mut().unwrap().capacity = object(json!("2Mi"));
 
     let mut rig = rig.restart().await;

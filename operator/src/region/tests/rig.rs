@@ -19,7 +19,7 @@ use tempfile::TempDir;
 use tokio::task::JoinSet;
 
 use crate::catalog::{self, Catalog, Shelf};
-use crate::context::Context;
+use crate::context::{Context, snapshot_to_wire};
 use crate::fixtures::cluster::Cluster;
 use crate::fixtures::{dataset, object};
 use crate::region::{Standing, StoreClaim, tend};
@@ -58,7 +58,7 @@ impl Data {
             cache: Arc::new(object(cache)),
             dataset: self.dataset.clone(),
             snapshot: self.id(),
-            selection: Selection::all(self.layout.index()),
+            selection: Some(Selection::all(self.layout.index())),
             rank: Rank {
                 pin,
                 priority,
@@ -204,7 +204,7 @@ impl Rig {
     fn sync(&mut self) {
         let regions = &self.cx.regions;
         let mount = |data: &Data| wire::Mount {
-            snapshot: Some(crate::region::named(&data.dataset, data.id())),
+            snapshot: Some(snapshot_to_wire(&data.dataset, data.id())),
             pods: Vec::new(),
         };
         let request = wire::SyncRequest {

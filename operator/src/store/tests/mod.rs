@@ -1,5 +1,6 @@
 //! The planner's promises. The Region's tests run the whole keeper on a folder.
 
+mod books;
 mod model;
 mod properties;
 mod rules;
