@@ -13,4 +13,4 @@ mod tier;
 pub use error::Error;
 pub use mapped::map_index;
 pub use node::{Mount, MountSpec, Node, NodeConfig};
-pub use read::{Hydration, LocalTier, Problem, Progress, Regional, StoreAccess, Work};
+pub use read::{Homes, Hydration, LocalTier, Problem, Progress, Regional, StoreAccess, Work};

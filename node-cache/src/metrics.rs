@@ -8,7 +8,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
 
-use crate::read::{Flight, Purpose};
+use crate::read::{Flight, Origin, Purpose};
 
 type Label = [(&'static str, &'static str); 1];
 
@@ -58,6 +58,16 @@ pub struct RegionalMetrics {
     pub written_bytes: Counter,
 }
 
+pub struct PeerMetrics {
+    pub requests: Counter,
+    pub read_bytes: Counter,
+    pub served_bytes: Counter,
+    pub referrals: Counter,
+    pub hedges: Counter,
+    pub errors: Counter,
+    pub down: Gauge,
+}
+
 pub struct OpenMetrics {
     pub passthrough: Counter,
     pub direct: Counter,
@@ -67,6 +77,8 @@ pub struct OpenMetrics {
 pub struct Metrics {
     from_source: Served,
     from_store: Served,
+    from_peer: Served,
+    pub peers: PeerMetrics,
     by_purpose: [SourceMetrics; Purpose::ALL.len()],
     pub regional: RegionalMetrics,
     pub opens: OpenMetrics,
@@ -137,6 +149,16 @@ impl Metrics {
                 buffered: buffered(reason),
             }),
             from_store: served("regional"),
+            from_peer: served("peer"),
+            peers: PeerMetrics {
+                requests: plain(r, "larder_peer_requests", "Calls to peers", Counter::default()),
+                read_bytes: plain(r, "larder_peer_read_bytes", "Bytes that peers sent", Counter::default()),
+                served_bytes: plain(r, "larder_peer_served_bytes", "Bytes sent to peers", Counter::default()),
+                referrals: plain(r, "larder_peer_referrals", "Callers that were sent to another holder", Counter::default()),
+                hedges: plain(r, "larder_peer_hedges", "Calls that were not waited for any longer", Counter::default()),
+                errors: errors("peer"),
+                down: plain(r, "larder_peers_down", "Peers that reads pass over", Gauge::default()),
+            },
             regional: RegionalMetrics {
                 reads: plain(r, "larder_regional_reads", "Ranges of blocks asked of the regional store", Counter::default()),
                 absent: plain(r, "larder_regional_misses", "Blocks that a read found missing there", Counter::default()),
@@ -158,10 +180,10 @@ impl Metrics {
     }
 
     pub fn served_from(&self, flight: &Flight, range: &Range<u64>) {
-        let served = if flight.is_from_store() {
-            &self.from_store
-        } else {
-            &self.from_source
+        let served = match flight.origin() {
+            Origin::Peer => &self.from_peer,
+            Origin::Store => &self.from_store,
+            Origin::Source => &self.from_source,
         };
         served.add(range.end - range.start);
     }

@@ -10,6 +10,7 @@ use larder_core::chunk::CHUNK;
 use larder_core::index::Index;
 use larder_core::open_mode::wants_passthrough;
 use larder_origin::Source;
+use larder_peer::Endpoint;
 use larder_proto::mount_point;
 use prometheus_client::registry::Registry;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -90,6 +91,11 @@ impl Node {
             Snapshot::open_to_keep(self.cache.clone(), spec, regional),
             work,
         )
+    }
+
+    /// Serves other nodes from now on, and reads from those that a snapshot's [`Regional`] names.
+    pub fn serve_peers(&self, endpoint: Endpoint) {
+        self.cache.serve_peers(endpoint);
     }
 
     /// For all hydrations together. `None` is no limit.

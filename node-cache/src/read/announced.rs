@@ -67,7 +67,7 @@ impl Snapshot {
         let gap = object.as_ref().and_then(|object| {
             cache.first_gap(&cache.flights.lock(), object.id, object.span_for(&piece.1))
         });
-        let lease = match &gap {
+        let mut lease = match &gap {
             Some(gap) => {
                 cache
                     .pool(Purpose::Prefetch)
@@ -76,6 +76,10 @@ impl Snapshot {
             }
             None => None,
         };
+        // Before the flight is listed: a peer that joined it could be what the others wait for.
+        if let Some(lease) = &mut lease {
+            lease.request = cache.pool(Purpose::Prefetch).request().await;
+        }
         let is_wanted = self.announcements.lock().schedule.start(&piece);
         let mut flights = cache.flights.lock();
         if let Some((object, gap)) = object.zip(gap).filter(|_| is_wanted)

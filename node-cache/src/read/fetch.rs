@@ -2,15 +2,19 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use bytes::Bytes;
 use larder_core::chunk::{CHUNK, Sum, checksum};
 use larder_core::eviction::Need;
 use larder_origin::ErrorKind;
+use tokio::sync::OwnedSemaphorePermit;
 
-use super::flight::{Failure, Flight, Lease, Purpose};
+use super::flight::{Failure, Flight, Lease, Origin, Purpose};
 use super::flights::Flights;
+use super::peers::Standing;
+use super::snapshot::Role;
 use super::upstream::Route;
 use super::{Object, Snapshot};
 use crate::tier::{Chunks, Stored};
@@ -45,7 +49,7 @@ impl Snapshot {
         object: &Object,
         span: Range<u64>,
         purpose: Purpose,
-        lease: Option<Lease>,
+        mut lease: Option<Lease>,
     ) -> Arc<Flight> {
         let flight = Flight::new(object.id, span, purpose);
         flights.add(flight.clone(), Instant::now());
@@ -57,11 +61,12 @@ impl Snapshot {
                 flight: ours,
                 outcome: Err(Failure::Abandoned),
             };
+            let request = lease.as_mut().and_then(|lease| lease.request.take());
             fetch.flight.hold(match lease {
                 Some(lease) => Some(lease),
                 None => snapshot.cache.pool(purpose).lease(fetch.flight.len()).await,
             });
-            fetch.outcome = fetch.run(&object).await;
+            fetch.outcome = fetch.run(&object, request).await;
             let is_whole = matches!(fetch.outcome, Ok(Stored::MadeWhole));
             drop((fetch, fetching));
             if is_whole {
@@ -73,7 +78,11 @@ impl Snapshot {
 }
 
 impl Fetch {
-    async fn run(&self, object: &Object) -> Result<Stored, Failure> {
+    async fn run(
+        &self,
+        object: &Object,
+        request: Option<OwnedSemaphorePermit>,
+    ) -> Result<Stored, Failure> {
         let (snapshot, flight) = (&self.snapshot, &self.flight);
         let (mut bytes, mut sums) = (Vec::new(), Vec::new());
         // Checksums are taken as the bytes arrive, while they are in the processor's cache.
@@ -84,10 +93,16 @@ impl Fetch {
                 bytes.push(chunk.clone());
             }
         };
-        let request = snapshot.cache.pool(flight.purpose).request().await;
-        let downloaded = snapshot
-            .download(flight, object, Route::Nearest, sink)
-            .await;
+        let standing = match flight.purpose {
+            Purpose::Home => Standing::Home,
+            Purpose::Deputy => Standing::Deputy,
+            _ => Standing::Reader,
+        };
+        let route = Route {
+            peers: Some(standing),
+            store: true,
+        };
+        let downloaded = snapshot.download(flight, object, route, sink).await;
         drop(request);
         let is_guess = flight.purpose == Purpose::Hydration;
         if is_guess
@@ -96,19 +111,38 @@ impl Fetch {
             snapshot.stop_hydrating();
         }
         downloaded?;
-        let stored = self.store(object.size(), bytes, sums).await;
-        if is_guess && stored == Stored::Refused {
-            snapshot.stop_hydrating();
+        let need = self.need(object, standing).await;
+        let stored = match need {
+            Some(need) => self.store(object.size(), bytes, sums, need).await,
+            None => Stored::Refused,
+        };
+        match (need, stored == Stored::Refused) {
+            (Some(Need::Away), false) => drop(snapshot.away_bytes.fetch_add(flight.len(), Relaxed)),
+            (Some(Need::Read), is_refused) => snapshot.is_full.store(is_refused, Relaxed),
+            (_, true) if is_guess => snapshot.stop_hydrating(),
+            _ => {}
         }
         Ok(stored)
     }
 
-    async fn store(&self, size: u64, bytes: Vec<Bytes>, sums: Vec<Sum>) -> Stored {
+    /// `None` if the bytes are better not kept.
+    async fn need(&self, object: &Object, standing: Standing) -> Option<Need> {
+        let (snapshot, flight) = (&self.snapshot, &self.flight);
+        let is_copy = standing == Standing::Reader && flight.origin() == Origin::Peer;
+        if is_copy && snapshot.is_away(object, flight.span.start).await {
+            return snapshot
+                .may_keep_away(object.entry, flight.len())
+                .then_some(Need::Away);
+        }
+        Some(match (snapshot.role, flight.purpose) {
+            (Role::Keeper, _) => Need::Kept,
+            (Role::Mount, Purpose::Hydration) => Need::Guess,
+            (Role::Mount, _) => Need::Read,
+        })
+    }
+
+    async fn store(&self, size: u64, bytes: Vec<Bytes>, sums: Vec<Sum>, need: Need) -> Stored {
         let (snapshot, flight) = (self.snapshot.clone(), self.flight.clone());
-        let need = match flight.purpose {
-            Purpose::Hydration => Need::Guess,
-            _ => Need::Read,
-        };
         let write = move || {
             let chunks = Chunks {
                 object: flight.object,

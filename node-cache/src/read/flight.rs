@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use larder_core::ObjectId;
 use larder_core::chunk::{self, CHUNK};
-use larder_origin::Error;
+use larder_origin::{Error, Urgency};
 use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
@@ -23,15 +23,21 @@ pub enum Purpose {
     Prefetch,
     /// Whole blocks, for a DatasetCache, `larder prefetch` or the regional store.
     Warming,
+    /// For a peer, as the block's home.
+    Home,
+    /// For a peer, in place of the block's home.
+    Deputy,
 }
 
 impl Purpose {
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 7] = [
         Self::Demand,
         Self::Readahead,
         Self::Hydration,
         Self::Prefetch,
         Self::Warming,
+        Self::Home,
+        Self::Deputy,
     ];
 
     pub fn name(self) -> &'static str {
@@ -41,15 +47,17 @@ impl Purpose {
             Self::Hydration => "hydration",
             Self::Prefetch => "prefetch",
             Self::Warming => "warming",
+            Self::Home => "home",
+            Self::Deputy => "deputy",
         }
     }
 
     /// The memory that a node's flights of this purpose may hold.
     pub const fn budget(self) -> u64 {
         match self {
-            Self::Demand => 32 << 20,
+            Self::Demand | Self::Deputy => 32 << 20,
             Self::Readahead => 192 << 20,
-            Self::Hydration => 96 << 20,
+            Self::Hydration | Self::Home => 96 << 20,
             Self::Prefetch | Self::Warming => 128 << 20,
         }
     }
@@ -57,8 +65,8 @@ impl Purpose {
     fn max_requests(self) -> u64 {
         match self {
             Self::Demand => 512,
-            Self::Readahead => 384,
-            Self::Hydration => 128,
+            Self::Readahead | Self::Home => 384,
+            Self::Hydration | Self::Deputy => 128,
             Self::Prefetch | Self::Warming => 256,
         }
     }
@@ -85,6 +93,8 @@ pub struct Pool {
 /// The right to a buffer.
 pub struct Lease {
     _permit: OwnedSemaphorePermit,
+    /// For a pool with more flights than requests. It is held until the download ends.
+    pub request: Option<OwnedSemaphorePermit>,
     bytes: i64,
     held: Gauge,
 }
@@ -127,6 +137,7 @@ impl Pool {
         self.held.inc_by(bytes as i64);
         Lease {
             _permit: permit,
+            request: None,
             bytes: bytes as i64,
             held: self.held.clone(),
         }
@@ -147,12 +158,22 @@ pub enum Failure {
     Abandoned,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Origin {
+    Peer,
+    Store,
+    #[default]
+    Source,
+}
+
 #[derive(Default)]
 struct Progress {
     chunks: Vec<Bytes>,
     failure: Option<Failure>,
     lease: Option<Lease>,
-    is_from_store: bool,
+    origin: Origin,
+    is_hurried: bool,
+    is_past_peers: bool,
     has_landed: bool,
 }
 
@@ -161,7 +182,9 @@ pub struct Flight {
     /// Whole chunks.
     pub span: Range<u64>,
     pub purpose: Purpose,
+    pub urgency: Urgency,
     progress: Mutex<Progress>,
+    pass_peers: Notify,
     advanced: Notify,
 }
 
@@ -171,7 +194,9 @@ impl Flight {
             object,
             span,
             purpose,
+            urgency: Urgency::default(),
             progress: Mutex::default(),
+            pass_peers: Notify::new(),
             advanced: Notify::new(),
         })
     }
@@ -185,17 +210,51 @@ impl Flight {
         self.progress.lock().lease = lease;
     }
 
-    pub fn arrived(&self, chunks: &[Bytes]) {
-        self.progress.lock().chunks.extend_from_slice(chunks);
+    pub fn arrived(&self, chunks: &[Bytes], origin: Origin) {
+        let mut progress = self.progress.lock();
+        progress.chunks.extend_from_slice(chunks);
+        progress.origin = origin;
+        drop(progress);
         self.advanced.notify_waiters();
     }
 
-    pub fn came_from_store(&self) {
-        self.progress.lock().is_from_store = true;
+    /// Of the latest chunk.
+    pub fn origin(&self) -> Origin {
+        self.progress.lock().origin
     }
 
-    pub fn is_from_store(&self) -> bool {
-        self.progress.lock().is_from_store
+    /// A reader waits for it.
+    pub fn hurry(&self) {
+        self.urgency.raise();
+        self.progress.lock().is_hurried = true;
+    }
+
+    /// A reader waits for it, or soon will. A peer cannot be told that later.
+    pub fn is_urgent(&self) -> bool {
+        matches!(
+            self.purpose,
+            Purpose::Demand | Purpose::Readahead | Purpose::Prefetch
+        ) || self.progress.lock().is_hurried
+    }
+
+    pub fn set_past_peers(&self, is_past: bool) {
+        self.progress.lock().is_past_peers = is_past;
+    }
+
+    /// Whether `wanted` will come without the help of any peer.
+    pub fn is_past_peers(&self, wanted: &Range<u64>) -> bool {
+        let progress = self.progress.lock();
+        progress.is_past_peers
+            || self.span.start + progress.chunks.len() as u64 * CHUNK >= wanted.end
+    }
+
+    /// A peer has found that those who rank higher do not deliver.
+    pub fn pass_peers(&self) {
+        self.pass_peers.notify_one();
+    }
+
+    pub async fn told_to_pass_peers(&self) {
+        self.pass_peers.notified().await;
     }
 
     pub fn land(&self) {
@@ -237,6 +296,15 @@ impl Flight {
             chunk.slice(within(wanted.start)..within(wanted.end))
         };
         Some(Ok(chunks.iter().zip(numbers).map(trim).collect()))
+    }
+
+    /// Waits for the first chunk of `wanted`, and gives as many as have arrived.
+    pub async fn wait_for_some(&self, wanted: &Range<u64>) -> Result<Vec<Bytes>, Failure> {
+        self.wait_for(&(wanted.start..wanted.end.min(wanted.start + CHUNK)))
+            .await?;
+        let arrived = self.span.start + self.progress.lock().chunks.len() as u64 * CHUNK;
+        self.wait_for(&(wanted.start..wanted.end.min(arrived)))
+            .await
     }
 
     /// Waits for `wanted` alone, not for the rest of the flight.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
-use larder_core::chunk::{self, SMALL};
+use larder_core::chunk::{self, BLOCK, SMALL};
 use larder_core::index::EntryId;
 use larder_core::readahead::{Access, Readahead};
 
@@ -53,7 +53,11 @@ impl Snapshot {
     fn read_ahead(self: &Arc<Self>, object: &Object, part: &Range<u64>) -> bool {
         let (cache, mut span) = (&self.cache, chunk::widen(part, object.size()));
         let mut flights = cache.flights.lock();
-        while let Some(gap) = cache.first_gap(&flights, object.id, span.clone()) {
+        while let Some(mut gap) = cache.first_gap(&flights, object.id, span.clone()) {
+            if cache.peers.get().is_some() {
+                // A flight asks one home after the other.
+                gap.end = gap.end.min((gap.start + 1).next_multiple_of(BLOCK));
+            }
             let try_lease = || {
                 cache
                     .pool(Purpose::Readahead)

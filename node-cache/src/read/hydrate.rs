@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use larder_core::chunk::{BLOCK, SMALL};
-use larder_core::hydration::Hydration;
+use larder_core::hydration::{Hydration, headroom};
 use larder_core::index::{Entry, EntryId, Index};
 
 use super::flight::Purpose;
@@ -39,10 +39,11 @@ impl Snapshot {
     }
 
     /// Whether the tiers have room for `bytes` that nobody has asked for, beside those on their way.
-    pub(super) fn may_guess(&self, bytes: u64) -> bool {
+    pub(super) fn may_guess(&self, entry: EntryId, bytes: u64) -> bool {
         let tiers = self.cache.tiers.iter();
         let spare = tiers.map(|tier| tier.spare()).fold(0, u64::saturating_add);
-        spare >= self.cache.pool(Purpose::Hydration).held() + self.headroom + bytes
+        let headroom = headroom(self.home_bytes(entry), self.cache.capacity());
+        spare >= self.cache.pool(Purpose::Hydration).held() + headroom + bytes
     }
 
     async fn hydrate(self: Arc<Self>) {
@@ -65,11 +66,15 @@ impl Snapshot {
     async fn hydrate_block(self: &Arc<Self>, object: &Object, mut block: Range<u64>) {
         const { assert!(SMALL <= BLOCK, "a small object is one block") };
         let cache = &self.cache;
+        // Where not all fits, each node fetches its own part, and together they may hold it all.
+        if !self.fits() && self.is_away(object, block.start).await {
+            return;
+        }
         let first_gap = |span| cache.first_gap(&cache.flights.lock(), object.id, span);
         while let Some(gap) = first_gap(block.clone()) {
             let len = gap.end - gap.start;
             let lease = cache.pool(Purpose::Hydration).lease(len).await;
-            if !self.may_guess(0) {
+            if !self.may_guess(object.entry, 0) {
                 return self.stop_hydrating();
             }
             self.hydrator.lock().policy.fetched(len);

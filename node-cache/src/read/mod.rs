@@ -2,20 +2,22 @@
 //! one. Demand reads, readahead, hydration and warming all start their fetches here.
 
 mod announced;
+mod feed;
 mod fetch;
 mod flight;
 mod flights;
 mod foresee;
 mod hydrate;
 mod keep;
+mod peers;
 mod regional;
 mod snapshot;
 mod upstream;
 mod warm;
 
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use larder_core::ObjectId;
@@ -28,8 +30,10 @@ use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, watch};
 
 use self::flight::Pool;
-pub use self::flight::{Flight, Purpose};
+pub use self::flight::{Flight, Origin, Purpose};
 use self::flights::Flights;
+pub use self::peers::Homes;
+use self::peers::{Peers, Shares};
 pub use self::regional::{Regional, StoreAccess};
 pub use self::snapshot::{Problem, Snapshot};
 use self::warm::Warming;
@@ -97,6 +101,8 @@ pub struct Cache {
     pools: [Pool; Purpose::ALL.len()],
     pack_memory: Arc<Semaphore>,
     pub warming: Warming,
+    peers: OnceLock<Peers>,
+    shares: Shares,
     waiting_reads: AtomicUsize,
     background_checks: Semaphore,
     checks_at_open: Arc<Semaphore>,
@@ -115,6 +121,8 @@ impl Cache {
             pools: Purpose::ALL.map(|purpose| Pool::new(purpose, &metrics)),
             pack_memory: Arc::new(Semaphore::new(PACK_MEMORY)),
             warming: Warming::default(),
+            peers: OnceLock::new(),
+            shares: Shares::default(),
             waiting_reads: AtomicUsize::new(0),
             checks_at_open: Arc::new(Semaphore::new(4)),
             background_checks: Semaphore::new(1),
@@ -145,6 +153,13 @@ impl Cache {
 
     pub fn tier(&self, kind: LocalTier) -> Option<&Arc<Tier>> {
         self.tiers.get(kind as usize)
+    }
+
+    fn capacity(&self) -> u64 {
+        self.tiers
+            .iter()
+            .map(|tier| tier.budget())
+            .fold(0, u64::saturating_add)
     }
 
     fn new_holder(&self) -> Holder {

@@ -3,14 +3,13 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 use bytes::Bytes;
 use larder_core::announce::Schedule;
 use larder_core::blocks::{BlockStart, Member};
 use larder_core::eviction::Holder;
-use larder_core::hydration::headroom;
 use larder_core::index::{Entry, EntryId, Index, Kind};
 use larder_core::open_mode::wants_passthrough;
 use larder_core::{ObjectId, Scope};
@@ -23,6 +22,7 @@ use super::announced::Announcements;
 use super::flight::{Failure, Flight, Purpose};
 use super::foresee::Patterns;
 use super::hydrate::Hydrator;
+use super::peers::Share;
 use super::regional::{Fills, Regional};
 use super::{Cache, Object, Whereabouts};
 use crate::MountSpec;
@@ -66,7 +66,11 @@ pub struct Snapshot {
     /// For each block that could not be put together, the member that failed.
     pub(super) culprits: Mutex<HashMap<BlockStart, usize>>,
     pub(super) hydrator: Mutex<Hydrator>,
-    pub(super) headroom: u64,
+    pub(super) share: Share,
+    /// What it has kept of blocks whose home is another node.
+    pub(super) away_bytes: AtomicU64,
+    /// The tiers refused the last bytes that they should have kept.
+    pub(super) is_full: AtomicBool,
     pub(super) patterns: Mutex<Patterns>,
     pub(super) announcements: Mutex<Announcements>,
     pub(super) announced: Notify,
@@ -86,19 +90,20 @@ impl Snapshot {
         regional: Regional,
         may_pass_through: bool,
     ) -> Arc<Self> {
-        let budgets = cache.tiers.iter().map(|tier| tier.budget());
-        Arc::new(Self {
+        let scope = Scope::new(&spec.namespace, spec.source.identity());
+        let snapshot = Arc::new(Self {
             role,
             holder: cache.new_holder(),
-            scope: Scope::new(&spec.namespace, spec.source.identity()),
+            scope,
             regional,
             fills: Mutex::default(),
             culprits: Mutex::default(),
             hydrator: Mutex::new(Hydrator::new(spec.index.clone())),
-            headroom: headroom(
-                spec.index.summary().bytes,
-                budgets.fold(0, u64::saturating_add),
-            ),
+            share: scope
+                .object(spec.source.prefix(), b"", &spec.index.id().to_string(), 0)
+                .to_bytes(),
+            away_bytes: AtomicU64::new(0),
+            is_full: AtomicBool::new(false),
             may_pass_through,
             source: spec.source,
             index: spec.index,
@@ -109,7 +114,9 @@ impl Snapshot {
             problems: spec.problems,
             reported: Mutex::default(),
             cache,
-        })
+        });
+        snapshot.cache.shares.add(&snapshot);
+        snapshot
     }
 
     pub fn open_to_keep(cache: Arc<Cache>, spec: MountSpec, regional: Regional) -> Arc<Self> {
@@ -292,7 +299,10 @@ impl Snapshot {
                     self.metrics().served_from(&flight, &part);
                     Piece::Ready(bytes)
                 }
-                _ => Piece::Coming(flight, part),
+                _ => {
+                    flight.hurry();
+                    Piece::Coming(flight, part)
+                }
             });
         }
         pieces

@@ -101,7 +101,7 @@ impl Snapshot {
                 false => Duty::Fill,
             };
             // The job will read the neighbours too.
-            let keeps = self.role == Role::Mount && self.may_guess(block.stored_len());
+            let keeps = self.role == Role::Mount && self.may_guess(start.0, block.stored_len());
             return Some(Errand::new(block, duty, |_| keeps));
         }
     }

@@ -9,10 +9,11 @@ use larder_core::blocks::{Block, BlockStart, Item, Layout, ShelfId, UPLOAD_LIMIT
 use larder_core::index::Index;
 use larder_core::{Selection, SnapshotId};
 use larder_origin::{Body, Error, Store};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{OnceCell, watch};
 
 use super::pack::PackDownloads;
+use crate::read::peers::{Homes, Swarm};
 
 /// Readers leave a failing store alone for this long, so that they do not each wait for it.
 const REST: Duration = Duration::from_secs(10);
@@ -43,7 +44,7 @@ impl StoreAccess {
     }
 }
 
-/// One snapshot's link to the store of its Region. It starts with none. Cheap to clone.
+/// One snapshot's link to the store and the peers of its Region. It starts with neither. Cheap to clone.
 #[derive(Clone, Default)]
 pub struct Regional(Arc<Link>);
 
@@ -52,6 +53,7 @@ struct Link {
     state: Mutex<State>,
     layout: OnceCell<Arc<Layout>>,
     packs: PackDownloads,
+    swarm: Mutex<Swarm>,
     /// Each upload holds a receiver of the first, and each filler one of the second.
     uploads: watch::Sender<()>,
     fillers: watch::Sender<()>,
@@ -108,6 +110,15 @@ pub enum UploadError {
 impl Regional {
     pub fn set(&self, access: Option<StoreAccess>) {
         self.0.state.lock().access = access;
+    }
+
+    /// The first whose selection has a file gives its homes.
+    pub fn set_homes(&self, homes: Vec<Homes>) {
+        self.swarm().set(homes);
+    }
+
+    pub(in crate::read) fn swarm(&self) -> MutexGuard<'_, Swarm> {
+        self.0.swarm.lock()
     }
 
     /// Whether blocks that readers missed are still to be written.

@@ -16,7 +16,7 @@ use tokio::sync::{OwnedSemaphorePermit, watch};
 
 use super::Shelf;
 use super::read::{Lack, Reader};
-use crate::read::flight::{Flight, Purpose};
+use crate::read::flight::{Flight, Origin, Purpose};
 use crate::read::flights::Held;
 use crate::read::{Object, Snapshot};
 
@@ -63,7 +63,7 @@ impl Snapshot {
             return Some(download.clone());
         }
         let len = block.stored_len();
-        if !block.is_pack() || !self.may_guess(len) {
+        if !block.is_pack() || !self.may_guess(block.start().0, len) {
             return None;
         }
         let memory = self
@@ -172,8 +172,7 @@ impl Snapshot {
                 .cache
                 .first_gap(&flights, object.id, 0..object.size())?;
             let flight = Flight::new(object.id, span.clone(), Purpose::Hydration);
-            flight.came_from_store();
-            flight.arrived(chunks);
+            flight.arrived(chunks, Origin::Store);
             held.add(&mut flights, flight);
             Some((object, span, chunks.clone()))
         };

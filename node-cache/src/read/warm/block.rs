@@ -1,17 +1,20 @@
 //! One errand: find what a block lacks, get those bytes from wherever they are, and put them in place.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::Bytes;
 use futures::FutureExt;
 use larder_core::blocks::format;
+use larder_core::index::EntryId;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::{Duty, Errand, MAX_CULPRITS, Orders, Outcome, Trouble};
-use crate::read::flight::{Lease, Purpose};
+use crate::read::flight::{Lease, Origin, Purpose};
 use crate::read::flights::Held;
 use crate::read::keep::Kept;
+use crate::read::peers::Standing;
 use crate::read::regional::{Members, UploadError};
 use crate::read::upstream::Route;
 use crate::read::{Cache, Object, Snapshot};
@@ -160,10 +163,14 @@ impl Job {
 
     async fn get_needed(&self, held: &Arc<Held>) -> Vec<Got> {
         let (snapshot, block) = (&self.snapshot, &self.errand.block);
-        let mut packed = self.members_in_store().await;
-        let route = match block.is_pack() || self.errand.duty == Duty::Write {
-            true => Route::Source,
-            false => Route::Nearest,
+        let standing = match self.errand.keeps.contains(&true) {
+            true => Standing::Reader,
+            false => Standing::Passer,
+        };
+        let mut packed = self.packed_members(standing).await;
+        let route = Route {
+            peers: Some(standing).filter(|_| !block.is_pack()),
+            store: !block.is_pack() && self.errand.duty != Duty::Write,
         };
         // The member that failed last time goes first, alone: while it fails, the pack cannot be written.
         let culprit = snapshot.culprits.lock().remove(&block.start());
@@ -212,24 +219,35 @@ impl Job {
         got
     }
 
-    /// A pack is asked of the store whole, where its members would each be a request.
-    async fn members_in_store(&self) -> Members {
-        let (snapshot, pack) = (&self.snapshot, &self.errand.block);
-        let is_missing = |&at: &usize| {
-            let (cache, object) = (&snapshot.cache, &self.objects[at]);
+    /// A pack is asked of peers and of the store whole, where its members would each be a request.
+    async fn packed_members(&self, standing: Standing) -> HashMap<EntryId, (Vec<Bytes>, Origin)> {
+        let (snapshot, pack, cache) = (&self.snapshot, &self.errand.block, &self.snapshot.cache);
+        let is_missing = |it: &&Object| {
             cache
-                .first_gap(&cache.flights.lock(), object.id, 0..object.size())
+                .first_gap(&cache.flights.lock(), it.id, 0..it.size())
                 .is_some()
         };
+        let needed = self.needed.iter().map(|&at| &self.objects[at]);
+        let missing: Vec<_> = needed
+            .filter(|it| pack.is_pack() && is_missing(it))
+            .collect();
+        let from_peers = snapshot.pack_from_peers(pack, &missing, standing).await;
         let shelf = snapshot.regional.shelf().and_then(Result::ok);
-        let Some(shelf) = shelf.filter(|_| pack.is_pack() && self.needed.iter().any(is_missing))
-        else {
-            return Members::new();
+        let from_store = match shelf.filter(|_| from_peers.len() < missing.len()) {
+            None => Members::new(),
+            Some(shelf) if self.errand.duty == Duty::Write => {
+                snapshot.salvage(&shelf, pack, &self.objects).await
+            }
+            Some(shelf) => snapshot.read_pack(&shelf, pack).await,
         };
-        match self.errand.duty {
-            Duty::Write => snapshot.salvage(&shelf, pack, &self.objects).await,
-            _ => snapshot.read_pack(&shelf, pack).await,
-        }
+        let label = |members: Members, origin| {
+            members
+                .into_iter()
+                .map(move |(entry, chunks)| (entry, (chunks, origin)))
+        };
+        label(from_store, Origin::Store)
+            .chain(label(from_peers, Origin::Peer))
+            .collect()
     }
 
     async fn keep(&self, got: &[Got]) -> Kept {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use larder_core::chunk::CHUNK;
 
-use crate::read::flight::{Failure, Flight, Purpose};
+use crate::read::flight::{Failure, Flight, Origin, Purpose};
 use crate::read::flights::Held;
 use crate::read::upstream::Route;
 use crate::read::{Cache, Object, Snapshot, Whereabouts};
@@ -62,7 +62,7 @@ impl Snapshot {
     pub(super) async fn offer(
         &self,
         object: &Object,
-        chunks: Vec<Bytes>,
+        (chunks, origin): (Vec<Bytes>, Origin),
         held: &Held,
     ) -> Vec<Bytes> {
         let theirs = {
@@ -70,8 +70,7 @@ impl Snapshot {
             let theirs = flights.first_from(object.id, 0).cloned();
             if theirs.is_none() {
                 let ours = Flight::new(object.id, span, Purpose::Warming);
-                ours.came_from_store();
-                ours.arrived(&chunks);
+                ours.arrived(&chunks, origin);
                 held.add(&mut flights, ours);
             }
             theirs

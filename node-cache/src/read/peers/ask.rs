@@ -1,0 +1,348 @@
+//! Gets a block from peers. One that is slow is raced by the next in rank, and in the end by the
+//! regional store and the source, so no peer can fail a read.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures::future::BoxFuture;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use larder_core::blocks::Block;
+use larder_peer::{Ask, Contact, Error, Frame, Request, Want};
+use parking_lot::Mutex;
+use tokio::time::{sleep_until, timeout};
+
+use super::vigil::{SILENCE_LIMIT, Verdict, Vigil};
+use super::{Peers, Standing};
+use crate::read::feed::Feed;
+use crate::read::flight::{Failure, Origin, Purpose};
+use crate::read::regional::Members;
+use crate::read::{Object, Snapshot};
+
+/// The least time that a chunk may take before it counts as lag.
+const MIN_ALLOWANCE: Duration = Duration::from_millis(5);
+/// A timer that is later than this shows that this process was not running.
+const TIMER_SLACK: Duration = Duration::from_millis(10);
+/// After this many referrals that came to nothing, the home has to serve the block itself.
+const MAX_REFERRALS: usize = 2;
+/// A pack's home has failed if it sends no byte for this long, whatever else it says.
+const PACK_LIMIT: Duration = Duration::from_secs(45);
+
+/// One call, and how it is going.
+struct Call {
+    peer: Contact,
+    ask: Ask,
+    /// The peer that a referral named, if this call follows one that came to nothing.
+    after: Option<Contact>,
+    vigil: Mutex<Vigil>,
+}
+
+enum Ended {
+    Peer(Arc<Call>, Result<Option<Contact>, Error>),
+    Upstream(Result<(), Failure>),
+}
+
+struct Race<'a, 'f> {
+    snapshot: &'a Snapshot,
+    peers: &'a Peers,
+    feed: &'a Feed<'f>,
+    end: u64,
+    steps: VecDeque<(Contact, Ask)>,
+    upstream: Option<BoxFuture<'a, Result<(), Failure>>>,
+    running: FuturesUnordered<BoxFuture<'a, Ended>>,
+    /// The latest call. Earlier ones that still run have been hedged.
+    watched: Option<Arc<Call>>,
+    hedged: Vec<Arc<Call>>,
+    referrals: Vec<Contact>,
+    /// Some node above has failed, so the next is not to try it too.
+    wants_deputy: bool,
+}
+
+impl Snapshot {
+    /// Feeds the flight up to `end`, which lies in the same block. `upstream` does the same without peers.
+    pub(in crate::read) async fn race<'a>(
+        &'a self,
+        feed: &'a Feed<'_>,
+        end: u64,
+        standing: Standing,
+        upstream: BoxFuture<'a, Result<(), Failure>>,
+    ) -> Result<(), Failure> {
+        let slot = self.slot(feed.object, feed.at()).await;
+        let Some((peers, slot)) = self.cache.peers.get().zip(slot) else {
+            return upstream.await;
+        };
+        let race = Race {
+            snapshot: self,
+            peers,
+            feed,
+            end,
+            steps: self.steps(feed.object.entry, slot, standing),
+            upstream: Some(upstream),
+            running: FuturesUnordered::new(),
+            watched: None,
+            hedged: Vec::new(),
+            referrals: Vec::new(),
+            wants_deputy: false,
+        };
+        race.run().await
+    }
+
+    fn request(&self, ask: Ask, wants: Vec<Want>) -> Request {
+        self.metrics().peers.requests.inc();
+        Request {
+            share: self.share,
+            ask,
+            is_urgent: false,
+            keeps: false,
+            failed_referral: None,
+            wants,
+        }
+    }
+
+    /// What peers give of a pack's `objects`, in one call to each. No reader waits for it.
+    pub(in crate::read) async fn pack_from_peers(
+        &self,
+        pack: &Block,
+        objects: &[&Object],
+        standing: Standing,
+    ) -> Members {
+        let mut members = Members::new();
+        let Some((peers, first)) = self.cache.peers.get().zip(objects.first()) else {
+            return members;
+        };
+        for (peer, ask) in self.steps(first.entry, pack.slot(), standing) {
+            let missing: Vec<_> = objects
+                .iter()
+                .filter(|it| !members.contains_key(&it.entry))
+                .collect();
+            if missing.is_empty() {
+                break;
+            }
+            let request = self.request(
+                ask,
+                missing.iter().map(|it| want(it, 0..it.size())).collect(),
+            );
+            let read = async {
+                let silent = |_| "it is silent".to_owned();
+                let answer = timeout(
+                    2 * SILENCE_LIMIT,
+                    peers.endpoint.call(peer.address, &request),
+                );
+                let mut answer = answer.await.map_err(silent)?.map_err(|it| it.to_string())?;
+                let (mut chunks, mut advanced) = (Vec::new(), Instant::now());
+                while let Some((number, frame)) = (timeout(2 * SILENCE_LIMIT, answer.next())
+                    .await
+                    .map_err(silent)?)
+                .map_err(|it| it.to_string())?
+                {
+                    match (frame, missing.get(number)) {
+                        (Frame::Chunk(chunk), Some(object)) => {
+                            self.metrics().peers.read_bytes.inc_by(chunk.len() as u64);
+                            advanced = Instant::now();
+                            chunks.push(chunk);
+                            if chunks.iter().map(|it| it.len() as u64).sum::<u64>() == object.size()
+                            {
+                                members.insert(object.entry, std::mem::take(&mut chunks));
+                            }
+                        }
+                        (Frame::Waiting, _) if advanced.elapsed() < PACK_LIMIT => {}
+                        (Frame::Waiting, _) => return Err("it does not advance".to_owned()),
+                        _ => chunks.clear(),
+                    }
+                }
+                Ok(())
+            };
+            if let Err(why) = read.await {
+                self.metrics().peers.errors.inc();
+                peers.health.failed(&peer, why);
+            }
+        }
+        members
+    }
+}
+
+fn want(object: &Object, span: Range<u64>) -> Want {
+    Want {
+        entry: object.entry.0,
+        object: object.id,
+        size: object.size(),
+        span,
+    }
+}
+
+impl<'a> Race<'a, '_> {
+    async fn run(mut self) -> Result<(), Failure> {
+        let delay = self.peers.hedge.lock().delay();
+        let mut look_at = Instant::now() + delay;
+        self.start_next();
+        loop {
+            let is_watching = self.watched.is_some();
+            tokio::select! {
+                biased;
+                ended = self.running.next() => match ended {
+                    Some(Ended::Peer(call, result)) => self.note(&call, result),
+                    Some(Ended::Upstream(result)) => result?,
+                    None => return Err(Failure::Abandoned),
+                },
+                () = self.feed.flight.told_to_pass_peers(), if self.upstream.is_some() => {
+                    self.steps.clear();
+                    self.watched = None;
+                    self.start_next();
+                }
+                () = sleep_until(look_at.into()), if is_watching => look_at = self.look(delay, look_at),
+            }
+            if self.feed.at() >= self.end {
+                self.hedged
+                    .iter()
+                    .for_each(|loser| self.peers.health.lost_race(&loser.peer));
+                return Ok(());
+            }
+        }
+    }
+
+    /// Returns when to look again.
+    fn look(&mut self, delay: Duration, due: Instant) -> Instant {
+        let now = Instant::now();
+        let Some(call) = self.watched.clone() else {
+            return now + delay;
+        };
+        let mut vigil = call.vigil.lock();
+        vigil.excuse((now - due).saturating_sub(TIMER_SLACK), now);
+        let (health, metrics) = (&self.peers.health, &self.snapshot.metrics().peers);
+        match vigil.verdict(delay, now) {
+            Verdict::Fine { until } => return until,
+            Verdict::Slow { .. } if health.is_down(&call.peer) => {}
+            Verdict::Slow { .. } if self.peers.hedge.lock().spend() => {
+                self.hedged.push(call.clone());
+            }
+            Verdict::Slow { until } => return until,
+            Verdict::Failed => health.failed(&call.peer, "it is silent, or very slow"),
+        }
+        metrics.hedges.inc();
+        self.move_on(&call);
+        now + delay
+    }
+
+    fn note(&mut self, call: &Arc<Call>, result: Result<Option<Contact>, Error>) {
+        let is_watched = self
+            .watched
+            .as_ref()
+            .is_some_and(|it| Arc::ptr_eq(it, call));
+        let is_complete = self.feed.at() >= self.end;
+        self.hedged.retain(|it| !Arc::ptr_eq(it, call));
+        if call.ask == Ask::Probe {
+            self.snapshot.regional.swarm().probed(is_complete);
+        }
+        match result {
+            Ok(_) if is_complete => self.peers.health.served(&call.peer),
+            Ok(Some(holder)) if is_watched && call.ask == Ask::Home => {
+                self.referrals.push(holder.clone());
+                let has_had_enough = self.referrals.len() >= MAX_REFERRALS;
+                let again = if has_had_enough {
+                    Ask::Deputy
+                } else {
+                    Ask::Home
+                };
+                self.steps.push_front((call.peer.clone(), again));
+                self.steps.push_front((holder, Ask::Copy));
+                self.start_next();
+            }
+            Ok(_) if is_watched => self.start_next(),
+            Ok(_) => {}
+            Err(error) => {
+                self.snapshot.metrics().peers.errors.inc();
+                self.peers.health.failed(&call.peer, error);
+                if is_watched {
+                    self.move_on(call);
+                }
+            }
+        }
+    }
+
+    fn move_on(&mut self, failed: &Call) {
+        self.wants_deputy |= matches!(failed.ask, Ask::Home | Ask::Deputy);
+        self.start_next();
+    }
+
+    fn start_next(&mut self) {
+        let health = &self.peers.health;
+        let step =
+            std::iter::from_fn(|| self.steps.pop_front()).find(|(peer, _)| !health.is_down(peer));
+        self.watched = step.map(|(peer, ask)| {
+            Arc::new(Call {
+                ask: if ask == Ask::Home && self.wants_deputy {
+                    Ask::Deputy
+                } else {
+                    ask
+                },
+                after: self.referrals.last().filter(|_| ask != Ask::Copy).cloned(),
+                vigil: Mutex::new(Vigil::new(Instant::now())),
+                peer,
+            })
+        });
+        if let Some(call) = self.watched.clone() {
+            let (snapshot, peers, feed, end) = (self.snapshot, self.peers, self.feed, self.end);
+            self.running.push(Box::pin(async move {
+                let result = call.make(snapshot, peers, feed, end).await;
+                Ended::Peer(call, result)
+            }));
+        } else if let Some(upstream) = self.upstream.take() {
+            self.running.push(upstream.map(Ended::Upstream).boxed());
+        }
+    }
+}
+
+impl Call {
+    /// Gives the peer that it was referred to, if any.
+    async fn make(
+        &self,
+        snapshot: &Snapshot,
+        peers: &Peers,
+        feed: &Feed<'_>,
+        end: u64,
+    ) -> Result<Option<Contact>, Error> {
+        let (object, mut at, began) = (feed.object, feed.at(), Instant::now());
+        if at >= end {
+            return Ok(None);
+        }
+        let request = Request {
+            is_urgent: feed.flight.is_urgent(),
+            keeps: feed.flight.purpose == Purpose::Warming
+                || snapshot.may_keep_away(object.entry, end - at),
+            failed_referral: self.after.clone(),
+            ..snapshot.request(self.ask, vec![want(object, at..end)])
+        };
+        let typical = {
+            let mut hedge = peers.hedge.lock();
+            hedge.earn();
+            hedge.typical().unwrap_or_default()
+        };
+        let mut answer = peers.endpoint.call(self.peer.address, &request).await?;
+        let (mut referral, mut is_first) = (None, true);
+        while let Some((_, frame)) = answer.next().await? {
+            let now = Instant::now();
+            if std::mem::take(&mut is_first) {
+                peers.hedge.lock().observe(now - began);
+            }
+            match frame {
+                Frame::Chunk(chunk) => {
+                    self.vigil
+                        .lock()
+                        .heard_chunk(MIN_ALLOWANCE.max(4 * typical), now);
+                    snapshot
+                        .metrics()
+                        .peers
+                        .read_bytes
+                        .inc_by(chunk.len() as u64);
+                    at = feed.offer(at, &[chunk], Origin::Peer);
+                }
+                Frame::Waiting => self.vigil.lock().heard_waiting(now),
+                Frame::Refer(holder) => referral = Some(holder).filter(|it| !peers.is_me(it)),
+                Frame::Lacks | Frame::Unknown | Frame::Busy => {}
+            }
+        }
+        Ok(referral)
+    }
+}

@@ -1,0 +1,107 @@
+//! When to stop relying on one answer of a peer. No I/O.
+
+use std::time::{Duration, Instant};
+
+/// A peer says something far more often than this, even while it waits for the source.
+pub const SILENCE_LIMIT: Duration = Duration::from_millis(600);
+/// The peer hedges its own downloads, so one that takes this long is worth a try elsewhere.
+const UPSTREAM_DELAY: Duration = Duration::from_secs(3);
+/// By then its own retries have ended, and something else is wrong.
+const UPSTREAM_LIMIT: Duration = Duration::from_secs(45);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Fine {
+        until: Instant,
+    },
+    /// Worth a hedge, if the budget allows.
+    Slow {
+        until: Instant,
+    },
+    Failed,
+}
+
+pub struct Vigil {
+    heard: Instant,
+    advanced: Instant,
+    /// What its chunks have taken beyond their allowance.
+    lag: Duration,
+    is_waiting: bool,
+}
+
+impl Vigil {
+    pub fn new(now: Instant) -> Self {
+        Self {
+            heard: now,
+            advanced: now,
+            lag: Duration::ZERO,
+            is_waiting: false,
+        }
+    }
+
+    pub fn heard_waiting(&mut self, now: Instant) {
+        (self.heard, self.is_waiting) = (now, true);
+    }
+
+    /// A peer that trickles is as slow as one that pauses. Time that it spent waiting is not its fault.
+    pub fn heard_chunk(&mut self, allowance: Duration, now: Instant) {
+        if !std::mem::take(&mut self.is_waiting) {
+            self.lag = (self.lag + (now - self.heard)).saturating_sub(allowance);
+        }
+        (self.heard, self.advanced) = (now, now);
+    }
+
+    /// This process did not run for that long, so it could not have heard anything.
+    pub fn excuse(&mut self, time: Duration, now: Instant) {
+        self.heard = (self.heard + time).min(now);
+    }
+
+    pub fn verdict(&self, delay: Duration, now: Instant) -> Verdict {
+        let failed = (self.heard + SILENCE_LIMIT).min(self.advanced + UPSTREAM_LIMIT);
+        let slow =
+            (self.heard + delay.saturating_sub(self.lag)).min(self.advanced + UPSTREAM_DELAY);
+        if now >= failed || self.lag >= SILENCE_LIMIT {
+            Verdict::Failed
+        } else if now >= slow {
+            Verdict::Slow {
+                until: failed.min(now + delay / 2),
+            }
+        } else {
+            Verdict::Fine {
+                until: slow.min(failed),
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// How long a peer that says something every `gap` ms takes to be called slow, and failed.
+    fn judged(gap: u64, is_waiting: bool) -> [Option<u64>; 2] {
+        let (start, ms) = (Instant::now(), Duration::from_millis);
+        let (mut vigil, mut found) = (Vigil::new(start), [None; 2]);
+        for at in 1..60_000 {
+            match (at % gap, is_waiting) {
+                (0, true) => vigil.heard_waiting(start + ms(at)),
+                (0, false) => vigil.heard_chunk(ms(5), start + ms(at)),
+                _ => {}
+            }
+            match vigil.verdict(ms(200), start + ms(at)) {
+                Verdict::Fine { .. } => continue,
+                Verdict::Slow { .. } => found[0].get_or_insert(at),
+                Verdict::Failed => found[1].get_or_insert(at),
+            };
+        }
+        found
+    }
+
+    #[test]
+    fn silence_and_trickling_are_hedged_soon_and_waiting_for_the_source_late() {
+        assert_eq!(judged(u64::MAX, false), [Some(200), Some(600)]);
+        assert_eq!(judged(100, false), [Some(210), Some(700)]);
+        assert_eq!(judged(50, true), [Some(3000), Some(45_000)]);
+        assert_eq!(judged(4, false), [None, None]);
+    }
+}
