@@ -62,6 +62,14 @@ node:
     # Gives the daemons a cloud identity. See access.ambientIdentityNamespaces.
     annotations: {}
 
+# The nodes of a Region read from each other, over mutual TLS.
+peers:
+  enabled: true
+  # On each daemon's pod.
+  port: 7444
+  # Lets only the daemons reach that port, and anyone the port for metrics.
+  networkPolicy: true
+
 access:
   # Namespaces whose Datasets may use Larder's own cloud identity in place of a Secret.
   ambientIdentityNamespaces: []

@@ -1,6 +1,7 @@
 {{- include "larder.checkPaths" . -}}
 {{- $fullname := include "larder.fullname" . -}}
 {{- $node := .Values.node -}}
+{{- $peers := include "larder.peers" . | fromJson -}}
 {{- $kubelet := clean $node.kubeletDir -}}
 {{- $cache := clean $node.cacheDir -}}
 {{- $sources := list -}}
@@ -71,13 +72,30 @@ spec:
             - --disk-size={{ include "larder.bytes" (list "node.diskSize" $node.diskSize) }}
             {{- end }}
             - --metrics=0.0.0.0:9090
-          {{- with $node.env }}
+          {{- if or $peers.enabled $node.env }}
           env:
+            {{- /* Not flags: an older image ignores a variable that it does not know. */}}
+            {{- if $peers.enabled }}
+            - name: LARDER_NODE_NAME
+              valueFrom:
+                fieldRef: {fieldPath: spec.nodeName}
+            - name: LARDER_PEER_IP
+              valueFrom:
+                fieldRef: {fieldPath: status.podIP}
+            - name: LARDER_PEER_PORT
+              value: {{ int $peers.port | quote }}
+            {{- end }}
+            {{- with $node.env }}
             {{- toYaml . | nindent 12 }}
+            {{- end }}
           {{- end }}
           ports:
             - name: metrics
               containerPort: 9090
+            {{- if $peers.enabled }}
+            - name: peers
+              containerPort: {{ int $peers.port }}
+            {{- end }}
           # A large cache takes a while to open.
           startupProbe:
             httpGet: {path: /healthz, port: metrics}

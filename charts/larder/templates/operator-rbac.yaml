@@ -50,7 +50,7 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get]
-  # get: is this pod on the node that asks? list: which groups still have pods?
+  # get: is this pod on the node that asks, and what is a daemon's IP? list: which groups have pods?
   # watch and patch: to find the pods that have the gate larder.dev/warm, and to open it.
   - apiGroups: [""]
     resources: [pods]
