@@ -6,13 +6,15 @@
 //!
 //! Room is taken, in this order, from
 //! 1. what no mounted snapshot contains, or has much use for, least recently used first;
-//! 2. a mounted snapshot that nobody has read for [`IDLE`];
-//! 3. a mounted snapshot that holds more than the one that asks, until the two are level;
-//! 4. the asker's own units that its epochs have left behind.
+//! 2. copies whose home is another node, the asker's own too;
+//! 3. a mounted snapshot that nobody has read for [`IDLE`];
+//! 4. a mounted snapshot that holds more than the one that asks, until the two are level;
+//! 5. the asker's own units that its epochs have left behind.
 //!
-//! What a keeper keeps is outside that order. A keeper takes room from the first kind, then from any
-//! mount, and last from kept units that also hold bytes which no keeper wants.
+//! What a keeper keeps is outside that order. A keeper takes room from the first two kinds, then from
+//! any mount, and last from kept units that also hold bytes which no keeper wants.
 
+mod away;
 mod keepers;
 mod mounts;
 #[cfg(test)]
@@ -26,6 +28,7 @@ use std::time::{Duration, Instant};
 use self::keepers::{Keep, Keeper};
 use self::mounts::Account;
 pub use self::trim::{Cause, Rules};
+use self::victims::Victims;
 
 pub const IDLE: Duration = Duration::from_secs(30 * 60);
 /// How far a unit's recorded last use may lag behind the true one.
@@ -47,11 +50,16 @@ pub enum Need {
     Guess,
     /// A keeper wants them. They displace whatever is not kept.
     Kept,
+    /// Their home is another node. They displace no more than a guess, and give way to what is
+    /// read or kept.
+    Away,
 }
 
 #[derive(Default)]
 struct Unit {
     bytes: u64,
+    /// Those of `bytes` that came as [`Need::Away`].
+    away: u64,
     pins: u32,
     maker: Option<Holder>,
     /// The last one used it last, and pays for it.
@@ -82,6 +90,8 @@ pub struct Ledger {
     unheld: Shelf,
     partly_kept: Shelf,
     wholly_kept: Shelf,
+    /// The units of mounts that have copies to give up, by last use. Each is on a shelf too.
+    with_copies: BTreeSet<(u64, UnitId)>,
     /// It is on its way down from the high watermark to the low one.
     is_trimming: bool,
 }
@@ -98,6 +108,7 @@ impl Ledger {
             unheld: Shelf::default(),
             partly_kept: Shelf::default(),
             wholly_kept: Shelf::default(),
+            with_copies: BTreeSet::new(),
             is_trimming: false,
         }
     }
@@ -191,7 +202,8 @@ impl Ledger {
     }
 
     /// Adds `bytes` to a unit, new or not. Returns the units to delete before those bytes are
-    /// written, or `None` if they are better not kept.
+    /// written, or `None` if they are better not kept. A unit that the ledger still
+    /// [has](Self::has) is to lose only its [away](Need::Away) copies, and may be `id` itself.
     pub fn admit(
         &mut self,
         holder: Holder,
@@ -208,7 +220,7 @@ impl Ledger {
         let short = self.used.saturating_add(bytes).saturating_sub(self.budget);
         let victims = match short {
             _ if !has_joined || keeper.is_none() && self.is_closed_to_readers(id) => None,
-            0 => Some(Vec::new()),
+            0 => Some(Victims::default()),
             _ => self.victims(holder, id, short, need, now),
         };
         let Some(victims) = victims else {
@@ -217,20 +229,25 @@ impl Ledger {
             account.refused += if need == Need::Read { bytes } else { 0 };
             return None;
         };
-        victims.iter().for_each(|&victim| self.evict(victim));
+        victims.thinned.iter().for_each(|&victim| self.thin(victim));
+        victims.whole.iter().for_each(|&victim| self.evict(victim));
         self.units.entry(id).or_insert_with(|| Unit {
             maker: Some(holder),
             ..Unit::default()
         });
         self.grow(id, bytes, keeper);
+        if need == Need::Away {
+            self.update(id, |unit| unit.away += bytes);
+        }
         self.touch(holder, id, now);
-        Some(victims)
+        Some(victims.whole.into_iter().chain(victims.thinned).collect())
     }
 
     pub fn remove(&mut self, id: UnitId) {
         self.take_from_keepers(id);
         if let Some(unit) = self.units.remove(&id) {
             self.used -= unit.bytes;
+            self.with_copies.remove(&(unit.last_use, id));
             let shelf = self.shelf_of(&unit);
             shelf.by_last_use.remove(&(unit.last_use, id));
             shelf.bytes -= unit.bytes;
@@ -251,7 +268,13 @@ impl Ledger {
         let shelf = self.shelf_of(&unit);
         shelf.by_last_use.remove(&(unit.last_use, id));
         shelf.bytes -= unit.bytes;
+        if unit.has_copies_to_give() {
+            self.with_copies.remove(&(unit.last_use, id));
+        }
         change(&mut unit);
+        if unit.has_copies_to_give() {
+            self.with_copies.insert((unit.last_use, id));
+        }
         let shelf = self.shelf_of(&unit);
         shelf.by_last_use.insert((unit.last_use, id));
         shelf.bytes += unit.bytes;

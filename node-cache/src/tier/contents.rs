@@ -31,6 +31,8 @@ pub struct Large {
     pub readable: ChunkSet,
     /// Chunks that take room. One that failed its checksum does, and is overwritten for free.
     pub paid: ChunkSet,
+    /// Those of `paid` that are copies from another home.
+    pub away: ChunkSet,
     pub verdict: Arc<Verdict>,
 }
 
@@ -41,6 +43,7 @@ impl Large {
             size,
             readable: ChunkSet::default(),
             paid: ChunkSet::default(),
+            away: ChunkSet::default(),
             verdict: Arc::default(),
         }
     }
@@ -63,7 +66,8 @@ pub struct Contents {
     /// A tree, since a hash table of millions doubles its memory while it grows.
     pub slots: BTreeMap<ObjectId, Slot>,
     pub units: HashMap<UnitId, Unit>,
-    pub open_packs: HashMap<Holder, OpenPack>,
+    /// By holder, and by whether they are for copies from another home.
+    pub open_packs: HashMap<(Holder, bool), OpenPack>,
     pub next_unit: UnitId,
     /// After a failed write, the tier takes no more until then.
     pub paused_until: Option<Instant>,
@@ -86,6 +90,16 @@ impl Contents {
 
     pub fn is_paused(&self, now: Instant) -> bool {
         self.paused_until.is_some_and(|until| now < until)
+    }
+
+    pub fn close_packs(&mut self, holder: Holder) {
+        self.open_packs.retain(|&(writer, _), _| writer != holder);
+    }
+
+    /// Whether the object is large, and this chunk of it takes no room.
+    pub fn has_freed(&mut self, object: ObjectId, number: u64) -> bool {
+        let large = self.large(object);
+        large.is_some_and(|(_, large)| !large.paid.contains(number))
     }
 
     pub fn large(&mut self, object: ObjectId) -> Option<(UnitId, &mut Large)> {
@@ -182,6 +196,10 @@ impl ChunkSet {
     pub fn contains(&self, number: u64) -> bool {
         let word = self.words.get((number / 64) as usize);
         word.is_some_and(|word| word >> (number % 64) & 1 == 1)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = u64> {
+        (0..self.words.len() as u64 * 64).filter(|&number| self.contains(number))
     }
 
     pub fn set(&mut self, number: u64, is_in: bool) {

@@ -151,7 +151,7 @@ impl Contents {
             self.ledger.keep(holder, id);
             // What others add to a pack would be kept along with it.
             self.open_packs
-                .retain(|&writer, pack| writer == holder || pack.unit != id);
+                .retain(|&(writer, _), pack| writer == holder || pack.unit != id);
             Tally::default()
         });
         tally.bytes += here.bytes;

@@ -3,6 +3,7 @@
 //! Small objects share packs, and a large one has a file to itself that can be passed through. The
 //! disk and memory tiers are the same code on different file systems.
 
+mod away;
 mod contents;
 mod folder;
 mod homes;
@@ -134,7 +135,7 @@ impl Tier {
     pub fn leave(&self, holder: Holder) {
         self.release_kept(holder);
         let mut contents = self.contents.lock();
-        contents.open_packs.remove(&holder);
+        contents.close_packs(holder);
         contents.ledger.touch_all(holder, Instant::now());
         contents.ledger.leave(holder);
     }
@@ -210,8 +211,12 @@ impl Tier {
             .zip(sums.chunks(SUM_LEN as usize));
         for ((chunk, sum), number) in chunks.zip(numbers) {
             if checksum(object, number, chunk) != sum {
-                self.metrics.checksum_failures.inc();
-                self.contents.lock().forget_chunk(object, slot, number);
+                let mut contents = self.contents.lock();
+                // A copy that was cut out under a reader is no fault.
+                if !contents.has_freed(object, number) {
+                    self.metrics.checksum_failures.inc();
+                    contents.forget_chunk(object, slot, number);
+                }
                 is_sound = false;
             }
         }

@@ -71,7 +71,7 @@ impl Tier {
             let mut contents = self.contents.lock();
             contents.paused_until = Some(Instant::now() + PAUSE_AFTER_FAILURE);
             // Records after a missing one would be lost at the next start.
-            contents.open_packs.remove(&holder);
+            contents.close_packs(holder);
             Stored::Refused
         });
         if stored == Stored::Refused {
@@ -92,7 +92,7 @@ impl Tier {
             return Ok(None);
         }
         let before = contents.ledger.used();
-        let (place, victims) = self.admit(&mut contents, holder, chunks, need, now);
+        let (place, mut victims) = self.admit(&mut contents, holder, chunks, need, now);
         let added = place.as_ref().map_or(0, |place| place.cost);
         let evicted = before + added - contents.ledger.used();
         self.count_eviction(&mut contents, Cause::Room, evicted);
@@ -101,12 +101,18 @@ impl Tier {
             self.delete(&victims);
             return Ok(None);
         };
-        let unit = place.slot.unit;
-        occupy(&mut contents, holder, chunks, &place, self.room_for(chunks));
+        let (unit, room) = (place.slot.unit, self.room_for(chunks));
+        occupy(&mut contents, (holder, need), chunks, &place, room);
         let pin = Pin::new(self, &mut contents, unit);
+        let mut holes = Vec::new();
+        victims.retain(|&victim| {
+            let thinned = contents.ledger.has(victim).then(|| contents.thin(victim));
+            thinned.flatten().map(|it| holes.push(it)).is_none()
+        });
         drop(contents);
 
         self.delete(&victims);
+        holes.iter().for_each(|holes| self.punch(holes));
         if place.is_new_unit {
             let (mut toc, mut toc_len) = (HEADER.to_vec(), HEADER.len() as u64);
             if chunks.size > SMALL {
@@ -130,8 +136,11 @@ impl Tier {
     ) -> (Option<Placement>, Vec<UnitId>) {
         let mut doomed = Vec::new();
         loop {
-            let place = self.place(contents, holder, chunks);
+            let place = self.place(contents, (holder, need), chunks);
             let unit = place.slot.unit;
+            if need != Need::Away {
+                contents.settle(unit, self.room_for(chunks));
+            }
             if let Some(victims) = contents.ledger.admit(holder, unit, place.cost, need, now) {
                 doomed.extend(victims);
                 return (Some(place), doomed);
@@ -145,7 +154,12 @@ impl Tier {
         }
     }
 
-    fn place(&self, contents: &mut Contents, holder: Holder, chunks: &Chunks<'_>) -> Placement {
+    fn place(
+        &self,
+        contents: &mut Contents,
+        (holder, need): (Holder, Need),
+        chunks: &Chunks<'_>,
+    ) -> Placement {
         let record_len = Record::len(chunks.size);
         let slot = |unit, data_at, record_at: u32| Slot {
             unit,
@@ -157,7 +171,8 @@ impl Tier {
             let limit = (self.budget / 16).min(MAX_PACK);
             let fits =
                 |pack: &&OpenPack| u64::from(pack.data_len + pack.toc_len) + chunks.size <= limit;
-            let pack = contents.open_packs.get(&holder).filter(fits);
+            let pack = contents.open_packs.get(&(holder, need == Need::Away));
+            let pack = pack.filter(fits);
             let end = pack.map(|pack| slot(pack.unit, pack.data_len, pack.toc_len));
             (end, chunks.size + record_len, UNIT_OVERHEAD)
         } else {
@@ -221,7 +236,7 @@ fn record(chunks: &Chunks<'_>, slot: Slot) -> Record {
 /// Marks an admitted place as taken, so that the next writer gets another.
 fn occupy(
     contents: &mut Contents,
-    holder: Holder,
+    (holder, need): (Holder, Need),
     chunks: &Chunks<'_>,
     place: &Placement,
     room: Range<u64>,
@@ -231,6 +246,7 @@ fn occupy(
         data_at,
         sums_at,
     } = place.slot;
+    let is_away = need == Need::Away;
     if place.is_new_unit {
         contents.next_unit.0 += 1;
     }
@@ -240,7 +256,7 @@ fn occupy(
             data_len: data_at + chunks.size as u32,
             toc_len: sums_at + (Record::len(chunks.size) - Record::SUMS_AT) as u32,
         };
-        contents.open_packs.insert(holder, pack);
+        contents.open_packs.insert((holder, is_away), pack);
         let members = Vec::new();
         contents.units.entry(unit).or_insert(Unit::Pack { members });
         return;
@@ -248,6 +264,15 @@ fn occupy(
     contents.slots.insert(chunks.object, place.slot);
     let new = || Unit::Large(Large::new(chunks.object, chunks.size));
     if let Unit::Large(large) = contents.units.entry(unit).or_insert_with(new) {
-        room.for_each(|number| large.paid.set(number, true));
+        for number in room {
+            if !large.paid.contains(number) {
+                large.paid.set(number, true);
+                large.away.set(number, is_away);
+            }
+        }
+    }
+    if is_away && place.is_new_unit {
+        let overhead = UNIT_OVERHEAD + Record::len(chunks.size);
+        contents.ledger.settle(unit, overhead);
     }
 }

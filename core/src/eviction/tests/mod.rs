@@ -120,6 +120,37 @@ fn a_guess_displaces_only_what_is_not_mounted() {
 }
 
 #[test]
+fn copies_fill_only_spare_room_and_go_before_anything_that_is_mounted() {
+    let (mut ledger, now) = (Ledger::new(10), Instant::now());
+    ledger.restore(UnitId(0), 2);
+    for holder in [A, B] {
+        ledger.join(holder, 100, now);
+        ledger.finish_claims(holder);
+    }
+    let later = now + IDLE;
+    let steps: [(_, _, _, _, Option<&[u64]>); 10] = [
+        (B, 1, 2, Need::Read, Some(&[])),
+        (A, 2, 2, Need::Away, Some(&[])),
+        (A, 3, 3, Need::Away, Some(&[])),
+        (A, 3, 1, Need::Read, Some(&[])),
+        (A, 4, 3, Need::Away, None),
+        (A, 4, 2, Need::Read, Some(&[0])),
+        (A, 5, 1, Need::Guess, None),
+        (A, 5, 2, Need::Read, Some(&[2])),
+        (A, 6, 3, Need::Read, Some(&[3])),
+        (A, 7, 2, Need::Read, Some(&[1])),
+    ];
+    for (holder, unit, bytes, need, expected) in steps {
+        let now = if holder == A { later } else { now };
+        let victims = ledger.admit(holder, UnitId(unit), bytes, need, now);
+        let expected = expected.map(|ids| ids.iter().copied().map(UnitId).collect());
+        assert_eq!(victims, expected, "{unit} {need:?}");
+    }
+    assert!(ledger.has(UnitId(3)) && !ledger.has(UnitId(2)));
+    assert_eq!(ledger.used(), 10);
+}
+
+#[test]
 fn after_a_restart_nothing_goes_before_it_could_be_claimed() {
     let (mut ledger, now) = (Ledger::new(2), Instant::now());
     let dropped: Vec<_> = (0..3)

@@ -9,6 +9,8 @@ const BUDGET: u64 = 100;
 #[derive(Default)]
 struct Model {
     sizes: BTreeMap<UnitId, u64>,
+    /// The part of each size that is copies from another home.
+    away: BTreeMap<UnitId, u64>,
     pinned: BTreeSet<UnitId>,
     /// Whether a keeper wants all of a unit that it keeps.
     keeps: BTreeMap<(Holder, UnitId), bool>,
@@ -19,6 +21,7 @@ impl Model {
     fn evict(&mut self, victim: UnitId, is_for_keeper: bool) {
         assert!(!self.pinned.contains(&victim));
         assert!(self.sizes.remove(&victim).is_some());
+        self.away.remove(&victim);
         self.keeps.retain(|&(keeper, unit), &mut wants_all| {
             if unit == victim {
                 assert!(is_for_keeper && !wants_all);
@@ -36,11 +39,20 @@ impl Model {
         };
         let staying = self.sizes.iter().filter(|(id, _)| !may_go(id));
         let fits = staying.map(|(_, size)| size).sum::<u64>() + bytes <= BUDGET;
+        let spare = ledger.spare();
         let Some(victims) = ledger.admit(holder, unit, bytes, need, now) else {
             assert!(need != Need::Kept || !fits, "a keeper was refused");
             return;
         };
+        let is_modest = matches!(need, Need::Guess | Need::Away);
+        assert!(!is_modest || bytes <= spare);
         for victim in victims {
+            if ledger.has(victim) {
+                assert!(!is_modest && !self.pinned.contains(&victim));
+                assert!(self.keeps.keys().all(|key| key.1 != victim));
+                *self.sizes.get_mut(&victim).unwrap() -= self.away.remove(&victim).unwrap();
+                continue;
+            }
             assert_ne!(victim, unit);
             self.evict(victim, need == Need::Kept);
         }
@@ -48,8 +60,11 @@ impl Model {
             *wants_all &= key.1 != unit || key.0 == holder;
         }
         if need == Need::Kept {
-            let is_new = !self.sizes.contains_key(&unit);
+            let is_new = self.sizes.get(&unit).is_none_or(|&size| size == 0);
             self.keeps.entry((holder, unit)).or_insert(is_new);
+        }
+        if need == Need::Away {
+            *self.away.entry(unit).or_default() += bytes;
         }
         *self.sizes.entry(unit).or_default() += bytes;
     }
@@ -83,7 +98,7 @@ impl Model {
 proptest! {
     #[test]
     fn the_budget_holds_and_nothing_pinned_or_kept_is_lost(
-        steps in prop::collection::vec((0..15u8, 0..3u64, 0..12u64, 1..40u64), 0..300),
+        steps in prop::collection::vec((0..19u8, 0..3u64, 0..12u64, 1..40u64), 0..300),
     ) {
         let (mut ledger, mut now) = (Ledger::new(BUDGET), Instant::now());
         let mut model = Model::default();
@@ -118,10 +133,18 @@ proptest! {
                 }
                 7 | 8 => model.admit(&mut ledger, (keeper, unit, bytes, Need::Kept), now),
                 9 => model.admit(&mut ledger, (mount, unit, bytes, Need::Guess), now),
+                10..13 => model.admit(&mut ledger, (mount, unit, bytes, Need::Away), now),
+                13 => {
+                    ledger.settle(unit, bytes);
+                    model.away.entry(unit).and_modify(|away| *away = away.saturating_sub(bytes));
+                }
                 _ => model.admit(&mut ledger, (mount, unit, bytes, Need::Read), now),
             }
             prop_assert_eq!(ledger.used(), model.sizes.values().sum::<u64>());
             prop_assert!(ledger.used() <= BUDGET);
+            let giving = ledger.units.iter().filter(|(_, unit)| unit.has_copies_to_give());
+            let giving: BTreeSet<_> = giving.map(|(&id, unit)| (unit.last_use, id)).collect();
+            prop_assert_eq!(&giving, &ledger.with_copies);
             let kept: BTreeSet<_> = model.keeps.keys().map(|key| key.1).collect();
             let kept_bytes: u64 = kept.iter().map(|unit| model.sizes[unit]).sum();
             prop_assert!(ledger.spare() + kept_bytes <= BUDGET);

@@ -1,3 +1,4 @@
+mod away;
 mod keepers;
 
 use std::os::unix::fs::{FileExt, MetadataExt};
