@@ -1,0 +1,123 @@
+//! A node's port and its calls to other nodes.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tokio::net::TcpListener;
+use tokio::time::timeout;
+
+use crate::connection::Connection;
+use crate::message::Progress;
+use crate::pool::{MAX_IDLE, Pool};
+use crate::server::{self, Limits};
+use crate::wire::{MAX_TEXT, Packet};
+use crate::{Answer, Contact, Error, Handler, Request, Trust, socket};
+
+/// For TCP, TLS and the hello together.
+const CONNECT_WITHIN: Duration = Duration::from_secs(5);
+
+#[derive(Clone)]
+pub struct Endpoint(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    pub listener: TcpListener,
+    pub trust: Trust,
+    own: Mutex<Contact>,
+    idle: Mutex<Pool<Box<Connection>>>,
+}
+
+impl Endpoint {
+    /// Listens at once, and answers once `serve` runs. `[::]` takes IPv4 callers too.
+    pub async fn bind(address: SocketAddr, name: &str, trust: Trust) -> Result<Self, Error> {
+        if name.len() > MAX_TEXT {
+            return Err(Error::LongName(name.len()));
+        }
+        let failed = |error| Error::Listen(address, error);
+        let listener = socket::listen(address).map_err(failed)?;
+        let shared = Arc::new(Shared {
+            own: Mutex::new(Contact {
+                name: name.into(),
+                zone: "".into(),
+                address: listener.local_addr().map_err(failed)?,
+            }),
+            listener,
+            trust,
+            idle: Mutex::new(Pool::new()),
+        });
+        tokio::spawn(close_idle(Arc::downgrade(&shared)));
+        Ok(Self(shared))
+    }
+
+    /// Connections that were told another zone are replaced as they come up for use.
+    pub fn set_zone(&self, zone: &str) {
+        self.0.own.lock().zone = zone.into();
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.0.own.lock().address
+    }
+
+    /// What this node tells its peers.
+    pub fn contact(&self) -> Contact {
+        self.0.own.lock().clone()
+    }
+
+    /// Dropping the future closes the callers' connections.
+    pub async fn serve(&self, handler: Arc<impl Handler>) -> Infallible {
+        server::serve(self, handler, Limits::DEFAULT).await
+    }
+
+    /// Returns when the first frame is here. Only connecting has a time limit: the caller hedges.
+    pub async fn call(&self, to: SocketAddr, request: &Request) -> Result<Answer, Error> {
+        request.check()?;
+        let start = |mut connection: Box<Connection>| async {
+            connection.stream.send(&[Packet::request(request)]).await?;
+            let first = connection.stream.receive().await?;
+            let progress = Progress::of(request);
+            Ok(Answer::new(self.clone(), connection, progress, first))
+        };
+        // The peer may have closed an idle connection, or started again.
+        if let Some(connection) = self.take_idle(to)
+            && let Ok(answer) = start(connection).await
+        {
+            return Ok(answer);
+        }
+        let open = Connection::open(to, self.contact(), &self.0.trust);
+        let opened = timeout(CONNECT_WITHIN, open).await;
+        start(opened.map_err(|_| Error::TimedOut("take a connection"))??).await
+    }
+
+    /// Who answers at `to`. Like `call`, it has no time limit once connected.
+    pub async fn ping(&self, to: SocketAddr) -> Result<Contact, Error> {
+        let mut answer = self.call(to, &Request::ping()).await?;
+        while answer.next().await?.is_some() {}
+        Ok(answer.peer().clone())
+    }
+
+    pub(crate) fn take_idle(&self, to: SocketAddr) -> Option<Box<Connection>> {
+        loop {
+            let mut connection = self.0.idle.lock().take(to)?;
+            if connection.is_current(&self.contact(), &self.0.trust) {
+                return Some(connection);
+            }
+        }
+    }
+
+    pub(crate) fn put_idle(&self, connection: Box<Connection>) {
+        let to = connection.peer.address;
+        self.0.idle.lock().put(to, connection, Instant::now());
+    }
+}
+
+async fn close_idle(shared: Weak<Shared>) {
+    loop {
+        tokio::time::sleep(MAX_IDLE / 4).await;
+        let Some(shared) = shared.upgrade() else {
+            return;
+        };
+        shared.idle.lock().expire(Instant::now());
+    }
+}
