@@ -11,7 +11,7 @@ static := $(abspath $(or $(CARGO_TARGET_DIR),target))/static/larder
 # Cargo builds as you, and only the programs that mount run as root.
 as_root := --config 'target."cfg(all())".runner = ["$(CURDIR)/scripts/as-root"]'
 
-.PHONY: help demo test test-local test-e2e bench lint
+.PHONY: help demo test test-local test-e2e bench sim lint
 
 help:
 	@sed -n 's/^\([a-z0-9-]*\):.*## /make \1\t/p' Makefile | expand -t 18
@@ -39,6 +39,9 @@ bench: ## compare Larder with a local folder, rclone and s3fs; needs root or sud
 	scripts/tools build python rivals
 	scripts/build $(static)
 	cargo $(as_root) run --locked --release -p larder-bench -- --larder $(static) $(ARGS)
+
+sim: ## simulate up to 1,000 nodes that read one checkpoint
+	@cargo run --quiet --locked --release -p larder-sim -- $(ARGS)
 
 lint: ## check the format, and run clippy, shellcheck, ruff, mypy and helm lint
 	scripts/tools build lint

@@ -62,7 +62,8 @@ impl<P: Clone + PartialEq> Referrals<P> {
     }
 
     /// Where to send the caller, or `None` to serve it here. `keeps`: the caller will keep the
-    /// bytes, and so can serve others. `is_busy`: this node is at its serving bound.
+    /// bytes, and so can serve others. `is_busy`: this node is at its serving bound. Callers
+    /// that are equal must be in the same zone.
     #[expect(clippy::too_many_arguments, reason = "each is one fact of the call")]
     pub fn route(
         &mut self,

@@ -71,7 +71,10 @@ impl<P: Clone + PartialEq> Tree<P> {
         if self.holders.len() >= MAX_HOLDERS {
             self.holders = Vec::new();
         }
-        let is_caller = |it: &Holder<P>| it.overlaps(call.span) && it.peer == *call.caller;
+        // The zone spares most comparisons of peers, which are what a call costs.
+        let is_caller = |it: &Holder<P>| {
+            it.zone == call.zone && it.overlaps(call.span) && it.peer == *call.caller
+        };
         let first_call = self.holders.iter().position(is_caller);
         let (earlier, later) = {
             let at = first_call.unwrap_or(self.holders.len());
@@ -82,7 +85,7 @@ impl<P: Clone + PartialEq> Tree<P> {
             parent.children += 1;
             parent.peer.clone()
         });
-        let is_known = |it: &Holder<P>| it.span == *call.span && it.peer == *call.caller;
+        let is_known = |it: &Holder<P>| it.span == *call.span && is_caller(it);
         if call.keeps && !later.iter().any(is_known) {
             self.holders.push(Holder {
                 peer: call.caller.clone(),

@@ -1,1 +1,0 @@
-//! A seeded simulation of a region, with the real policies.
