@@ -1,6 +1,6 @@
 //! `larder node`: the daemon that serves a Kubernetes node's mounts.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
 use larder_core::ByteSize;
@@ -39,6 +39,28 @@ pub struct Args {
     #[arg(long, value_name = "SIZE")]
     disk_size: Option<ByteSize>,
 
+    /// Share blocks with the Region's other nodes at this address, which must be this pod's
+    #[arg(
+        long,
+        env = "LARDER_PEER_IP",
+        value_name = "IP",
+        requires = "node_name"
+    )]
+    peer_ip: Option<IpAddr>,
+
+    /// The port for peers
+    #[arg(
+        long,
+        env = "LARDER_PEER_PORT",
+        value_name = "PORT",
+        default_value_t = 7444
+    )]
+    peer_port: u16,
+
+    /// The name of this pod's Node, which peers know it by
+    #[arg(long, env = "LARDER_NODE_NAME", value_name = "NAME")]
+    node_name: Option<String>,
+
     /// Serve /metrics and /healthz at this address
     #[arg(long, value_name = "ADDR")]
     metrics: Option<SocketAddr>,
@@ -64,6 +86,10 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         },
     };
     let service = Service::open(config, node, &mut registry)?;
+    if let Some((ip, name)) = args.peer_ip.zip(args.node_name) {
+        let address = SocketAddr::new(ip, args.peer_port);
+        service.serve_peers(address, &name).await?;
+    }
     // Last, so that /healthz answers only once the plugin can call.
     if let Some(address) = args.metrics {
         crate::metrics::serve(address, registry).await?;

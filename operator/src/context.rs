@@ -9,6 +9,7 @@ use kube::{Api, Client, ResourceExt};
 use larder_core::SnapshotId;
 use larder_crds::{Dataset, DatasetStatus};
 use larder_proto::operator as wire;
+use parking_lot::RwLock;
 use tokio::sync::mpsc;
 
 use crate::access::{Gate, Policy};
@@ -17,6 +18,7 @@ use crate::catalog::{Catalog, Layouts, Recovery};
 use crate::events::Events;
 use crate::gate::Awaited;
 use crate::listing::Listings;
+use crate::peers::Roll;
 use crate::region::Regions;
 use crate::{Error, Metrics};
 
@@ -35,6 +37,7 @@ pub struct Context {
     /// The folders that a `file://` store may lie under.
     pub store_paths: Vec<PathBuf>,
     pub caches: Caches,
+    pub peers: RwLock<Roll>,
     pub metrics: Metrics,
     wake: mpsc::Sender<ObjectRef<Dataset>>,
 }
@@ -59,6 +62,7 @@ impl Context {
             awaited,
             store_paths: Vec::new(),
             caches: Caches::default(),
+            peers: RwLock::default(),
             listings: Listings::default(),
             client,
             datasets,

@@ -18,6 +18,7 @@ mod leader;
 mod listing;
 mod memo;
 mod metrics;
+mod peers;
 mod region;
 mod server;
 mod store;
@@ -145,7 +146,7 @@ async fn lead(
     tracing::info!("leading");
     metrics.leader.set(1);
     let trust = Trust::establish(&client, config).await?;
-    let identity = trust.server_identity()?;
+    let (identity, signer) = (trust.server_identity()?, trust.signer()?);
     let catalog = Catalog::open(&config.catalog_dir).await?;
     let controller = dataset::controller(&client);
     let (mut cx, woken) = Context::new(
@@ -162,7 +163,7 @@ async fn lead(
         let filled = cx.datasets.wait_until_ready().await;
         filled.map_err(|_| Error::Stopped)?;
         tokio::select! {
-            result = server::serve(cx.clone(), config.node_account(), identity, connections) => result,
+            result = server::serve(cx.clone(), config.node_account(), identity, signer, connections) => result,
             () = region::run(cx.clone()) => Err(Error::Stopped),
             never = catalog::restore::run(&cx) => match never {},
             error = cache::run(&cx) => Err(error),

@@ -1,5 +1,6 @@
-//! The certificate authority that nodes know the operator by. Its key stays in a Secret, and its
-//! certificate reaches the nodes through a ConfigMap. Each leader signs itself a certificate.
+//! The certificate authority that nodes know the operator and each other by. Its key stays in a
+//! Secret, and its certificate reaches the nodes through a ConfigMap. Each leader signs itself a
+//! certificate.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -14,6 +15,7 @@ use rcgen::{
 };
 use tonic::transport::Identity;
 
+use crate::peers::Signer;
 use crate::{Config, Error};
 
 const CERTIFICATE: &str = "ca.crt";
@@ -56,8 +58,15 @@ impl Authority {
         })
     }
 
+    fn signer(&self) -> Result<Signer, rcgen::Error> {
+        Ok(Signer {
+            issuer: Issuer::new(Self::params(), KeyPair::from_pem(&self.key)?),
+            authority_pem: self.certificate.clone(),
+        })
+    }
+
     fn sign(&self, server_name: &str) -> Result<Identity, rcgen::Error> {
-        let issuer = Issuer::new(Self::params(), KeyPair::from_pem(&self.key)?);
+        let issuer = self.signer()?.issuer;
         let mut params = CertificateParams::new([server_name.to_owned()])?;
         params
             .distinguished_name
@@ -91,6 +100,10 @@ impl Trust {
 
     pub fn server_identity(&self) -> Result<Identity, Error> {
         Ok(self.authority.sign(&self.server_name)?)
+    }
+
+    pub fn signer(&self) -> Result<Signer, Error> {
+        Ok(self.authority.signer()?)
     }
 
     /// Fills both objects again if something empties them, and returns if that changed the CA.
@@ -150,10 +163,10 @@ impl Store {
     }
 }
 
-/// A new CA's certificate, and an identity that it signed.
+/// A new CA, and an identity that it signed.
 #[cfg(test)]
-pub fn for_tests(server_name: &str) -> (String, Identity) {
+pub fn for_tests(server_name: &str) -> (Signer, Identity) {
     let authority = Authority::generate().unwrap();
     let identity = authority.sign(server_name).unwrap();
-    (authority.certificate, identity)
+    (authority.signer().unwrap(), identity)
 }

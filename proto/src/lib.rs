@@ -6,6 +6,7 @@ use std::fmt;
 pub mod control;
 pub mod layout;
 pub mod mount_point;
+mod peering;
 mod ranges;
 pub mod socket;
 
@@ -24,6 +25,7 @@ mod larder {
     pub mod operator {
         /// What a daemon asks of the operator.
         pub mod v1 {
+            pub use crate::peering::{FORMER_MOUNT_LIMIT, FORMER_MOUNT_TIME};
             pub use crate::ranges::{from_ranges, to_ranges};
 
             tonic::include_proto!("larder.operator.v1");

@@ -35,9 +35,15 @@ impl Duties {
     }
 
     /// `sent` is from before the report that `plan` answers was put together.
-    pub async fn follow(&self, plan: Plan, grants: &[Grant], sent: Instant) {
-        // First, so that a new Task finds the store, and keeps to the rate, from its first byte.
+    pub async fn follow(&self, mut plan: Plan, grants: &[Grant], sent: Instant) {
+        // First, so that a new Task has the store, its peers and the rate from its first byte.
         self.cx.shelves.follow(&plan, sent).await;
+        if let Some(peers) = self.cx.peers.get() {
+            match peers.follow(plan.peers.take()) {
+                Some(directory) => self.cx.shelves.set_homes(&directory, sent),
+                None => self.cx.shelves.clear_homes(),
+            }
+        }
         self.cx
             .node
             .set_hydration_rate(plan.hydration_bytes_per_second);

@@ -48,6 +48,8 @@ pub enum Error {
          credentials."
     )]
     StoreSilent,
+    #[error("{0}")]
+    Peers(String),
 }
 
 impl Error {
@@ -65,9 +67,11 @@ impl Error {
             Self::BadAddress(_) | Self::Source(_) | Self::NoGrant => Code::FailedPrecondition,
             Self::BadIndex { .. } => Code::DataLoss,
             Self::Withdrawn => Code::Aborted,
-            Self::Malformed(_) | Self::File { .. } | Self::Mount(_) | Self::Serve(_) => {
-                Code::Internal
-            }
+            Self::Malformed(_)
+            | Self::File { .. }
+            | Self::Mount(_)
+            | Self::Serve(_)
+            | Self::Peers(_) => Code::Internal,
         }
     }
 }

@@ -6,6 +6,7 @@ mod error;
 mod indexes;
 mod job;
 mod operator;
+mod peers;
 mod prepare;
 mod shared_mount;
 mod shelves;
@@ -21,9 +22,10 @@ mod volumes;
 
 use std::fs::{self, DirBuilder};
 use std::io;
+use std::net::SocketAddr;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use larder_proto::daemon::daemon_server::DaemonServer;
 use larder_proto::layout::KubeletDir;
@@ -41,6 +43,7 @@ pub use self::error::Error;
 use self::indexes::Indexes;
 use self::operator::Operator;
 pub use self::operator::OperatorConfig;
+use self::peers::Peers;
 use self::shelves::Shelves;
 use self::sources::Sources;
 use self::sync::Outbox;
@@ -62,6 +65,8 @@ struct Context {
     sources: Sources,
     shelves: Shelves,
     outbox: Outbox,
+    /// Unset while peers are turned off.
+    peers: OnceLock<Peers>,
     mounts_dir: PathBuf,
 }
 
@@ -84,6 +89,7 @@ impl Service {
             sources: Sources::default(),
             shelves: Shelves::default(),
             outbox: Outbox::default(),
+            peers: OnceLock::new(),
             mounts_dir,
         });
         let path = config.kubelet.daemon_socket();
@@ -100,6 +106,14 @@ impl Service {
             listener,
             operator_connected,
         })
+    }
+
+    /// Shares blocks with the nodes that the operator names. `address` has the pod's own IP, and
+    /// `name` is the Node's. Only the first call counts.
+    pub async fn serve_peers(&self, address: SocketAddr, name: &str) -> Result<(), Error> {
+        let peers = Peers::start(&self.context.node, address, name).await?;
+        self.context.peers.get_or_init(|| peers);
+        Ok(())
     }
 
     /// Serves until `stop`, and then unmounts all that it mounted.

@@ -1,4 +1,4 @@
-//! Each snapshot's one link to the Region's store, with the lease that the operator last gave for it.
+//! Each snapshot's one link to its Region, with the lease and the homes that the operator last gave.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -11,6 +11,7 @@ use larder_proto::operator::{self as proto, Plan, Snapshot, from_ranges};
 use parking_lot::Mutex;
 
 use super::Error;
+use super::peers::Directory;
 use super::store::StoreLink;
 use crate::{Regional, StoreAccess};
 
@@ -37,6 +38,9 @@ struct Entry {
     is_linked: bool,
     /// Until when an upload to each shelf that it had a lease for could be under way.
     leased: HashMap<ShelfId, Instant>,
+    /// When the request was sent whose answer gave its homes. Answers can overtake each other.
+    homes_as_of: Option<Instant>,
+    has_whole_homes: bool,
 }
 
 impl Shelves {
@@ -80,6 +84,26 @@ impl Shelves {
         }
         for (snapshot, entry) in entries.iter_mut() {
             entry.set(store.clone(), named.get(snapshot).copied(), sent);
+        }
+    }
+
+    /// By the answer to a request that was sent at `sent`. A snapshot that it leaves out keeps its
+    /// homes: it may have been mounted since.
+    pub fn set_homes(&self, directory: &Directory, sent: Instant) {
+        let (mut entries, is_whole) = (self.entries.lock(), !directory.is_partial());
+        for (snapshot, homes) in directory.homes() {
+            let entry = entries.entry(snapshot.clone()).or_default();
+            if entry.homes_as_of <= Some(sent) && (is_whole || !entry.has_whole_homes) {
+                (entry.homes_as_of, entry.has_whole_homes) = (Some(sent), is_whole);
+                entry.regional.set_homes(homes);
+            }
+        }
+    }
+
+    pub fn clear_homes(&self) {
+        for entry in self.entries.lock().values_mut() {
+            entry.has_whole_homes = false;
+            entry.regional.set_homes(Vec::new());
         }
     }
 

@@ -15,6 +15,7 @@ use tonic::Code;
 use tracing::{info, warn};
 
 use super::duties::Duties;
+use super::peers::Peers;
 use super::table::Key;
 use super::tiers::{self, Evictions};
 use super::volumes::Volumes;
@@ -130,11 +131,17 @@ async fn keep_reporting(
                     .grants
                     .iter()
                     .for_each(|grant| cx.sources.rotate(grant));
+                if let Some((peers, certificate)) = cx.peers.get().zip(answer.certificate) {
+                    peers.install(certificate);
+                }
                 if let Some(plan) = answer.plan {
                     duties.follow(plan, &answer.grants, sent).await;
                 }
                 wanted.send_replace(answer.wanted_indexes);
-                Duration::from_secs(answer.next_sync_seconds.into()).min(MAX_PAUSE)
+                match cx.peers.get().is_some_and(Peers::awaits_certificate) {
+                    true => MIN_PAUSE,
+                    false => Duration::from_secs(answer.next_sync_seconds.into()).min(MAX_PAUSE),
+                }
             }
             Err(error) => {
                 connected.set(0);
@@ -171,7 +178,7 @@ async fn report(
     });
     let mounts: Vec<_> = mounts.collect();
     let problems = std::mem::take(&mut *cx.outbox.problems.lock());
-    let request = SyncRequest {
+    let mut request = SyncRequest {
         lingering: cx.shelves.lingering(&mounts),
         mounts,
         held_indexes: held.iter().map(ToString::to_string).collect(),
@@ -180,7 +187,9 @@ async fn report(
         tasks: duties.reports(),
         writing: cx.shelves.writing(),
         evictions: evictions.gather(&cx.node),
+        peering: None,
     };
+    request.peering = cx.peers.get().map(|peers| peers.peering(&request));
     let answer = cx.operator.sync(request).await;
     answer.inspect_err(|_| cx.outbox.queue(problems))
 }

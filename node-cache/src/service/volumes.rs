@@ -15,6 +15,7 @@ use tokio::time::{sleep, timeout};
 use tonic::{Request, Response, Status};
 use tracing::info;
 
+use super::peers::Directory;
 use super::shared_mount::{Location, SharedMount};
 use super::table::{Key, Table};
 use super::{Context, Error, shelves, sync};
@@ -52,6 +53,9 @@ impl Volumes {
         let key = Key::parse(answer.snapshot.unwrap_or_default(), answer.source)?;
         let offer = answer.store.zip(answer.shelf);
         let shelf = self.cx.shelves.for_mount(key.snapshot(), offer, sent).await;
+        if let Some(peers) = answer.peers {
+            self.cx.shelves.set_homes(&Directory::new(peers), sent);
+        }
         let access = (answer.credentials.unwrap_or_default(), shelf);
         let joined = self.with(|table| Some(self.join(table, &target, pod, key, access)));
         let (mount, unused) = joined.ok_or(Error::Withdrawn)?;

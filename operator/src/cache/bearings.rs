@@ -12,7 +12,7 @@ use crate::context::Context;
 use crate::region::Standing;
 
 /// Time for every running daemon to find the new leader, several times over.
-const ROLL_CALL: Duration = Duration::from_secs(20);
+pub const ROLL_CALL: Duration = Duration::from_secs(20);
 /// No index and no store holds up the other DatasetCaches for longer.
 pub const PATIENCE: Duration = Duration::from_secs(120);
 

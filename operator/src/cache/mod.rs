@@ -35,6 +35,7 @@ use kube::Api;
 use kube::runtime::{WatchStreamExt, reflector, watcher};
 use larder_crds::{DatasetCache, READY};
 
+pub use bearings::ROLL_CALL;
 pub use orders::{Caches, Order};
 
 use crate::Error;

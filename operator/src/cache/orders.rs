@@ -141,7 +141,8 @@ impl Caches {
         all.retain(|region, rates| rates.retain(|node| is_member(region, node)));
     }
 
-    fn assignments(&self) -> Option<Arc<[Arc<Assignment>]>> {
+    /// Oldest DatasetCache first. None until the controller has its bearings.
+    pub fn assignments(&self) -> Option<Arc<[Arc<Assignment>]>> {
         self.assignments.lock().clone()
     }
 }

@@ -22,8 +22,8 @@ pub fn is_ours(cache: &DatasetCache) -> bool {
 
 /// Its name follows from its spec, so the pods of a job, and of its next run, share one.
 pub fn cache(dataset: &Dataset, region: &Region, nodes: &NodeChoice) -> DatasetCache {
-    // A node gets the other nodes' shares from the store. Without one, it needs all the data.
-    let placement = match region.has_store {
+    // A node gets the other nodes' shares from them or from the store. Else it needs all the data.
+    let placement = match region.has_peers || region.has_store {
         true => Placement::Spread,
         false => Placement::Replicate,
     };

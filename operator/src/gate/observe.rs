@@ -84,8 +84,9 @@ fn cache(cx: &Context, object: &Arc<DatasetCache>) -> Cache {
 
 fn region(cx: &Context, object: &larder_crds::Region) -> Region {
     let name = object.name_any();
-    let members = cx.regions.members(&name).into_iter();
-    let nodes = members.map(|member| Node {
+    let (members, roll) = (cx.regions.members(&name), cx.peers.read());
+    let has_peers = !members.iter().any(|it| roll.stands_alone(&it.name));
+    let nodes = members.into_iter().map(|member| Node {
         name: member.name,
         labels: member.labels,
     });
@@ -93,6 +94,7 @@ fn region(cx: &Context, object: &larder_crds::Region) -> Region {
         nodes: nodes.collect(),
         selector: object.spec.node_selector.clone(),
         has_store: object.spec.store.is_some(),
+        has_peers,
         name,
     }
 }

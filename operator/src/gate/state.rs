@@ -114,7 +114,7 @@ pub fn survey(wants: &Wants, world: &World) -> Survey {
             here.findings.extend(findings);
             let refused = caches
                 .iter()
-                .filter(|it| spread::is_to_replicate(it, dataset));
+                .filter(|it| spread::is_to_replicate(it, dataset, region));
             here.to_replicate
                 .extend(refused.map(|it| it.object.clone()));
         }
@@ -207,7 +207,7 @@ fn judge(cache: &Cache, dataset: &Dataset, region: &Region) -> Finding {
         _ => None,
     };
     // After the term: the pod does best on a node with a share all the same.
-    let (state, why) = spread::correct(cache, dataset, state, why);
+    let (state, why) = spread::correct(cache, dataset, region, state, why);
     let progress = object.status.as_ref().map(|status| {
         let bytes = |bytes: Option<i64>| bytes.and_then(|bytes| u128::try_from(bytes).ok());
         let done = bytes(status.cached_bytes).unwrap_or(0) + u128::from(cache.stored_bytes);

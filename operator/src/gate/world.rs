@@ -28,6 +28,8 @@ pub struct Region {
     pub name: String,
     pub selector: Labels,
     pub has_store: bool,
+    /// None of its daemons is an older one, or has peers turned off.
+    pub has_peers: bool,
     pub nodes: Vec<Node>,
 }
 

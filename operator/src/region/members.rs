@@ -12,7 +12,8 @@ use larder_proto::operator::{Tier, TierUsage};
 /// Several reports in a row are missing.
 const SILENT_AFTER: Duration = Duration::from_secs(15);
 /// Long enough for a daemon's pod to be replaced, so that this moves no share.
-const GONE_AFTER: Duration = Duration::from_secs(120);
+pub const GONE_AFTER: Duration = Duration::from_secs(120);
+const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -105,6 +106,18 @@ impl Roster {
 
     pub fn region_of(&self, node: &str) -> Option<&Arc<Region>> {
         self.nodes.get(node).map(|(_, region)| region)
+    }
+
+    /// None unless the node is in `region`. Empty if it has no zone.
+    pub fn zone_within(&self, region: &str, node: &str) -> Option<String> {
+        let (labels, its) = self.nodes.get(node)?;
+        let zone = || labels.get(ZONE_LABEL).cloned().unwrap_or_default();
+        (its.metadata.name.as_deref() == Some(region)).then(zone)
+    }
+
+    /// Whether some member has reported only to an earlier leader.
+    pub fn has_unheard(&self) -> bool {
+        self.daemons.values().any(|it| it.tiers.is_none())
     }
 
     /// By name.

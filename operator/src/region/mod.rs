@@ -23,7 +23,7 @@ use larder_origin::Store;
 use larder_proto::operator as wire;
 use parking_lot::{Mutex, RwLock};
 
-pub use members::{Member, Presence};
+pub use members::{GONE_AFTER, Member, Presence};
 pub use uses::Use;
 pub use watch::run;
 
@@ -121,6 +121,16 @@ impl Regions {
 
     pub fn region_of(&self, node: &str) -> Option<Arc<Region>> {
         self.roster.read().region_of(node).cloned()
+    }
+
+    /// None unless the node is in `region`. Empty if it has no zone.
+    pub fn zone_within(&self, region: &str, node: &str) -> Option<String> {
+        self.roster.read().zone_within(region, node)
+    }
+
+    /// Whether some member has reported only to an earlier leader.
+    pub fn has_unheard(&self) -> bool {
+        self.roster.read().has_unheard()
     }
 
     /// By name.

@@ -1,5 +1,6 @@
 //! Who is calling, and which Datasets that node may know of: those that its own pods mount.
 
+use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec, TokenReviewStatus};
@@ -16,6 +17,7 @@ use crate::volume::CSI_DRIVER;
 
 const AUDIENCE: &str = "larder.dev";
 const NODE_NAME: &str = "authentication.kubernetes.io/node-name";
+const POD_NAME: &str = "authentication.kubernetes.io/pod-name";
 const TOKEN_TRUSTED_FOR: Duration = Duration::from_secs(60);
 const POD_TRUSTED_FOR: Duration = Duration::from_secs(300);
 /// How long a daemon goes on filling the store with what an unmounted snapshot's readers missed.
@@ -23,13 +25,16 @@ const MAX_LINGER: Duration = Duration::from_secs(600);
 /// One pod is proof enough. A few are tried, since some may have just been deleted.
 const MAX_PODS_TRIED: usize = 8;
 
-/// A node's name, as the API server vouches for it.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Node(String);
+/// A node's name and its daemon's pod, as the API server vouches for them.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Node {
+    name: String,
+    pod: Option<String>,
+}
 
 impl Node {
     pub fn name(&self) -> &str {
-        &self.0
+        &self.name
     }
 }
 
@@ -42,7 +47,7 @@ pub struct Auth {
 }
 
 /// The node, and a namespace and a Dataset's name that one of its pods was seen to mount.
-type Mount = (Node, String, String);
+type Mount = (String, String, String);
 
 struct Rights {
     /// From when a pod was read.
@@ -114,6 +119,17 @@ impl Auth {
         Ok(node)
     }
 
+    /// Whether the daemon's own pod has `ip`. A daemon cannot write its pod's status.
+    pub async fn has_ip(&self, node: &Node, ip: IpAddr) -> Result<bool, Status> {
+        let Some((namespace, name)) = self.account.rsplit(':').nth(1).zip(node.pod.as_ref()) else {
+            return Ok(false);
+        };
+        let pods = Api::<Pod>::namespaced(self.client.clone(), namespace);
+        let pod = pods.get_opt(name).await.map_err(Error::from)?;
+        let ips = pod.and_then(|pod| pod.status?.pod_ips).unwrap_or_default();
+        Ok(ips.iter().any(|it| it.ip.parse() == Ok(ip)))
+    }
+
     /// The pod, read now, if it is on `node` and has a volume of `dataset`.
     pub async fn pod(
         &self,
@@ -132,7 +148,11 @@ impl Auth {
         let pods = Api::<Pod>::namespaced(self.client.clone(), &claimed.namespace);
         let pod = pods.get_opt(&claimed.name).await.map_err(Error::from)?;
         let pod = check_pod(pod, node, claimed, dataset).map_err(Status::permission_denied)?;
-        let key = (node.clone(), claimed.namespace.clone(), dataset.to_owned());
+        let key = (
+            node.name.clone(),
+            claimed.namespace.clone(),
+            dataset.to_owned(),
+        );
         self.rights.give(key, Instant::now());
         Ok(pod)
     }
@@ -146,7 +166,7 @@ impl Auth {
         pods: &[wire::Pod],
     ) -> Result<bool, Status> {
         let key = (
-            node.clone(),
+            node.name.clone(),
             dataset.namespace.clone(),
             dataset.name.clone(),
         );
@@ -193,9 +213,12 @@ fn reviewed_node(review: TokenReviewStatus, account: &str) -> Result<Node, &'sta
     if user.username.as_deref() != Some(account) {
         return Err("it is of another ServiceAccount");
     }
-    let names = user.extra.and_then(|mut extra| extra.remove(NODE_NAME));
-    let name = names.into_iter().flatten().find(|name| !name.is_empty());
-    name.map(Node).ok_or("it names no node")
+    let mut extra = user.extra.unwrap_or_default();
+    let mut claim = |key| extra.remove(key)?.into_iter().find(|it| !it.is_empty());
+    Ok(Node {
+        name: claim(NODE_NAME).ok_or("it names no node")?,
+        pod: claim(POD_NAME),
+    })
 }
 
 fn check_pod(
@@ -252,6 +275,11 @@ mod tests {
     use super::*;
     use crate::fixtures::object;
 
+    fn named(name: &str) -> Node {
+        let name = name.to_owned();
+        Node { name, pod: None }
+    }
+
     #[test]
     fn only_a_daemons_own_token_names_a_node() {
         for (authenticated, audience, user, node, accepted) in [
@@ -268,7 +296,7 @@ mod tests {
             }));
             assert_eq!(
                 reviewed_node(review, "daemon").ok(),
-                accepted.then(|| Node("n1".into()))
+                accepted.then(|| named("n1"))
             );
         }
     }
@@ -295,7 +323,7 @@ mod tests {
                 uid: uid.into(),
                 ..wire::Pod::default()
             };
-            let checked = check_pod(Some(pod.clone()), &Node(node.into()), &claimed, dataset);
+            let checked = check_pod(Some(pod.clone()), &named(node), &claimed, dataset);
             assert_eq!(checked.is_ok(), allowed, "{node} {uid} {dataset}");
         }
     }
@@ -303,7 +331,7 @@ mod tests {
     #[test]
     fn a_right_outlasts_the_unmount_by_the_longest_linger_and_no_report_extends_it() {
         let (rights, start) = (Rights::new(), Instant::now());
-        let mount = |node: &str| (Node(node.into()), "team".into(), "images".into());
+        let mount = |node: &str| (node.into(), "team".into(), "images".into());
         rights.give(mount("n1"), start);
         for (node, second, names_pods, expected) in [
             ("n2", 1, false, false),

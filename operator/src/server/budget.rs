@@ -14,7 +14,7 @@ use crate::context::{namespace, uid};
 
 /// The most that a node decodes.
 const MESSAGE_LIMIT: usize = 4 << 20;
-/// For grants and Tasks. The rest is for the store and the shelves of mounts.
+/// For grants and Tasks. The rest is for the peers, the store and the shelves of mounts.
 const BUDGET: usize = 3 << 20;
 /// A list item's tag and length.
 const FRAMING: usize = 5;

@@ -3,6 +3,7 @@
 mod auth;
 mod budget;
 mod indexes;
+mod peers;
 mod plan;
 mod resolve;
 mod sync;
@@ -26,6 +27,7 @@ use tonic::{Code, Request, Response, Status, Streaming};
 use crate::Error;
 use crate::access::{self, Access};
 use crate::context::{Context, to_wire};
+use crate::peers::Signer;
 use auth::Auth;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(18);
@@ -35,12 +37,14 @@ pub async fn serve(
     cx: Arc<Context>,
     node_account: String,
     identity: Identity,
+    signer: Signer,
     connections: mpsc::Receiver<TcpStream>,
 ) -> Result<(), Error> {
     let service = Service {
         auth: Auth::new(cx.client.clone(), node_account),
         turns: resolve::Turns::default(),
         uploads: Semaphore::new(2),
+        signer,
         cx,
     };
     let tls = ServerTlsConfig::new()
@@ -59,6 +63,7 @@ pub async fn serve(
 struct Service {
     cx: Arc<Context>,
     auth: Auth,
+    signer: Signer,
     turns: resolve::Turns,
     /// An upload is held in memory until it has been checked.
     uploads: Semaphore,

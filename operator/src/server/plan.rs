@@ -38,6 +38,7 @@ pub fn plan(
         tasks: orders.into_iter().map(|order| order.task).collect(),
         hydration_bytes_per_second: part_of_rate(cx, node, has_work),
         eviction: Some(rules(&region)),
+        peers: None,
     }
 }
 

@@ -12,7 +12,7 @@ use tonic::Status;
 
 use super::auth::{Node, is_name};
 use super::verdict::{self, Refusal};
-use super::{Service, grant};
+use super::{Service, grant, peers};
 use crate::access::Access;
 use crate::context::{namespace, snapshot_to_wire, uid};
 use crate::dataset::find_index;
@@ -96,8 +96,10 @@ impl Service {
         let (regions, granted) = (&self.cx.regions, grant(dataset, access));
         regions.used(dataset, id, node.name());
         let store = regions.store_for(node.name());
+        let snapshot = snapshot_to_wire(dataset, id);
         wire::ResolveResponse {
-            snapshot: Some(snapshot_to_wire(dataset, id)),
+            peers: peers::join(&self.cx, node.name(), &snapshot),
+            snapshot: Some(snapshot),
             source: granted.source,
             credentials: granted.credentials,
             shelf: store.as_ref().map(|_| region::shelf_to_read(dataset, id)),

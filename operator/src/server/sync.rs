@@ -9,7 +9,7 @@ use larder_proto::operator::{self as wire, problem::Kind};
 use tonic::Status;
 
 use super::auth::Node;
-use super::{Service, budget, grant, plan};
+use super::{Service, budget, grant, peers, plan};
 use crate::catalog::Shelf;
 use crate::context::uid;
 use crate::events::Notice;
@@ -28,6 +28,8 @@ impl Service {
         request: wire::SyncRequest,
     ) -> Result<wire::SyncResponse, Status> {
         let (cx, name) = (&self.cx, node.name());
+        // First, so that a member which has reported is among the homes.
+        self.note_peering(node, &request).await?;
         cx.regions.heard(name, &request);
         let reads = self.note_reads(node, &request).await;
         // After the uses, so that a new leader takes no Dataset that this node reads for idle.
@@ -45,10 +47,12 @@ impl Service {
         let packed = budget::pack(mounted, orders.unwrap_or_default(), |it| self.grant_for(it));
         let packed = packed.await?;
         cx.caches.hold_back(name, packed.held_back);
-        let is_busy = !has_bearings || packed.orders.iter().any(|order| !order.is_done);
+        let mut is_busy = !has_bearings || packed.orders.iter().any(|order| !order.is_done);
         // Last, since it gives out leases and a part of the rate.
-        let plan = has_bearings.then(|| plan::plan(cx, name, &reads, packed.orders));
-        if plan.is_none() {
+        let mut plan = has_bearings.then(|| plan::plan(cx, name, &reads, packed.orders));
+        if let Some(plan) = &mut plan {
+            is_busy |= peers::add_to_plan(cx, name, &request, plan);
+        } else {
             // It goes on at the rate that the last leader gave it, which no other node may get.
             plan::part_of_rate(cx, name, cx.caches.is_fetching(name));
         }
@@ -61,6 +65,7 @@ impl Service {
                 true => BUSY_SYNC_SECONDS,
                 false => IDLE_SYNC_SECONDS,
             },
+            certificate: (request.peering.as_ref()).and_then(|it| self.certificate(name, it)),
             plan,
         };
         budget::trim(&mut answer);

@@ -1,6 +1,7 @@
 //! The service over its socket, with real FUSE mounts. These need root.
 
 mod operator;
+mod peers;
 mod rig;
 mod store;
 mod tasks;

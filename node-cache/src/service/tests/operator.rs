@@ -33,6 +33,7 @@ pub struct Script {
     /// As a new leader does. Resolve still gives the store and the shelf.
     pub withholds_plan: bool,
     pub extra_pause_seconds: u32,
+    pub certificate: Option<Certificate>,
 
     pub downloads: usize,
     pub reports: Vec<SyncRequest>,
@@ -146,6 +147,7 @@ impl Operator for FakeOperator {
         );
         Ok(Response::new(ResolveResponse {
             store: plan.store,
+            peers: plan.peers,
             shelf: plan.shelves.into_iter().find(|it| it.snapshot == snapshot),
             snapshot,
             source: grant.source,
@@ -177,13 +179,20 @@ impl Operator for FakeOperator {
         let mut script = self.script();
         let mut wanted_indexes = script.wanted.clone();
         wanted_indexes.retain(|id| report.held_indexes.contains(id));
+        let mut plan = script.plan.clone().filter(|_| !script.withholds_plan);
+        if let Some(peers) = plan.as_mut().and_then(|plan| plan.peers.as_mut())
+            && Some(&peers.digest) == report.peering.as_ref().map(|it| &it.peers_digest)
+        {
+            peers.snapshots.clear();
+        }
         script.reports.push(report);
         let names = script.datasets.keys();
         Ok(Response::new(SyncResponse {
             grants: names.filter_map(|name| script.grant(name)).collect(),
             wanted_indexes,
             next_sync_seconds: script.extra_pause_seconds + 1,
-            plan: script.plan.clone().filter(|_| !script.withholds_plan),
+            certificate: script.certificate.clone(),
+            plan,
         }))
     }
 

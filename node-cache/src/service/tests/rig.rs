@@ -39,6 +39,21 @@ pub struct Rig {
 
 impl Rig {
     pub async fn start() -> Self {
+        let mut rig = Self::without_daemon().await;
+        rig.start_daemon();
+        rig
+    }
+
+    /// With a daemon that listens for peers.
+    pub async fn peer(name: &str) -> Self {
+        let mut rig = Self::without_daemon().await;
+        let (service, address) = (rig.service(), ([127, 0, 0, 1], 0).into());
+        service.serve_peers(address, name).await.unwrap();
+        rig.run(service);
+        rig
+    }
+
+    async fn without_daemon() -> Self {
         // Every mount of the test lies in this one, and goes with it.
         let root = tempfile::tempdir().unwrap();
         mount_tmpfs(root.path());
@@ -60,7 +75,6 @@ impl Rig {
         rig.set_token("first");
         rig.set_key("FIRST");
         rig.start_operator();
-        rig.start_daemon();
         rig
     }
 
@@ -73,6 +87,12 @@ impl Rig {
     }
 
     pub fn start_daemon(&mut self) {
+        self.run(self.service());
+    }
+
+    fn service(&self) -> Service {
+        // These tests count requests, and a busy machine would bring about hedges.
+        larder_origin::turn_off_hedging();
         let config = ServiceConfig {
             kubelet: self.kubelet.clone(),
             cache_dir: self.path("cache"),
@@ -82,7 +102,10 @@ impl Rig {
                 token_file: self.path("token"),
             },
         };
-        let service = Service::open(config, self.node.clone(), &mut Registry::default()).unwrap();
+        Service::open(config, self.node.clone(), &mut Registry::default()).unwrap()
+    }
+
+    fn run(&mut self, service: Service) {
         let (stop, stopped) = oneshot::channel();
         let running = service.run(async { stopped.await.unwrap_or(()) });
         let running = tokio::spawn(async { running.await.unwrap() });

@@ -104,6 +104,8 @@ fn pods_that_choose_the_same_nodes_share_the_cache_that_the_dataset_owns() {
     assert!(made_for(&pod(json!({})), &world).is_some());
 
     world.regions[0].has_store = false;
+    assert!(made_for(&in_pool("a"), &world).is_none());
+    world.regions[0].has_peers = false;
     let made = made_for(&in_pool("a"), &world).unwrap();
     assert_eq!(made.spec.placement, Placement::Replicate);
 }

@@ -62,6 +62,7 @@ fn region(name: &str, selector: Value, nodes: &[&str]) -> Region {
         name: name.to_owned(),
         selector: object(selector),
         has_store: true,
+        has_peers: true,
         nodes: nodes.collect(),
     }
 }

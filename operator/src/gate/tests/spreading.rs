@@ -7,7 +7,7 @@ use super::*;
 const WAITS: &str = "WaitingForData";
 const COLD: &str = "DataNotWarm";
 
-/// The cache is Ready on two nodes, and its condition Regional has this reason.
+/// The cache is Ready on two nodes that have no peers, and its condition Regional has this reason.
 fn spread(is_the_gates: bool, regional: &str, edit: fn(&mut DatasetCache)) -> World {
     let mut made = survey(&pod(json!({})).wants, &world([])).missing.remove(0);
     let conditions = [
@@ -19,6 +19,7 @@ fn spread(is_the_gates: bool, regional: &str, edit: fn(&mut DatasetCache)) -> Wo
     made.metadata.labels.take_if(|_| !is_the_gates);
     edit(&mut made);
     let mut world = world([made]);
+    world.regions[0].has_peers = false;
     its(&mut world).holders.push("a-2.internal".to_owned());
     world
 }
@@ -32,6 +33,17 @@ fn outcome(world: &World) -> ([String; 2], bool) {
     let pod = pod(json!({}));
     let to_replicate = survey(&pod.wants, world).to_replicate;
     (reasons(&pod, world, [0, 11]), !to_replicate.is_empty())
+}
+
+#[test]
+fn with_peers_it_is_warm_and_stays_spread_whatever_the_store_says() {
+    for regional in ["NoStore", "TooLarge", "NoRoom", "Expired", "StoreFailing"] {
+        for is_the_gates in [true, false] {
+            let mut world = spread(is_the_gates, regional, |_| {});
+            world.regions[0].has_peers = true;
+            assert_eq!(outcome(&world), (["DataWarm"; 2].map(String::from), false));
+        }
+    }
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! The service's promises, tried by a real client over TLS. Only the API server is made up.
 
+mod peers;
 mod warming;
 
 use k8s_openapi::api::core::v1::Pod;
@@ -44,7 +45,8 @@ impl Leader {
         cx.store_paths.push(std::env::temp_dir());
         let cx = Arc::new(cx);
 
-        let (ca, identity) = trust::for_tests("larder-operator.test.svc");
+        let (signer, identity) = trust::for_tests("larder-operator.test.svc");
+        let ca = signer.authority_pem.clone();
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("https://{}", listener.local_addr().unwrap());
         let (accepted, connections) = mpsc::channel(1);
@@ -54,6 +56,7 @@ impl Leader {
             cx.clone(),
             Cluster::DAEMON.into(),
             identity,
+            signer,
             connections,
         ));
         let tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(ca));

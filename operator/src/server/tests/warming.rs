@@ -12,7 +12,7 @@ use super::*;
 use crate::{cache, region, store};
 
 /// The Region has the nodes n1 and n2, and the DatasetCache is for n1.
-fn cluster_to_warm(index: &Index, region: Value) -> Cluster {
+pub fn cluster_to_warm(index: &Index, region: Value) -> Cluster {
     let cluster = cluster_with(index);
     let list = |items| json!({"metadata": {"resourceVersion": "1"}, "items": items});
     let region = json!({
@@ -21,7 +21,10 @@ fn cluster_to_warm(index: &Index, region: Value) -> Cluster {
         "status": {"members": ["n1", "n2"]},
     });
     cluster.put("/apis/larder.dev/v1alpha1/regions", list(json!([region])));
-    let node = |name| json!({"metadata": {"name": name, "labels": {"name": name}}});
+    let node = |name| {
+        let labels = json!({"name": name, "topology.kubernetes.io/zone": format!("zone-{name}")});
+        json!({"metadata": {"name": name, "labels": labels}})
+    };
     cluster.put("/api/v1/nodes", list(json!([node("n1"), node("n2")])));
     cluster.tell_caches(Event::Apply(object::<DatasetCache>(json!({
         "metadata": {"namespace": "team", "name": "warm", "uid": "c", "generation": 1},
@@ -31,7 +34,7 @@ fn cluster_to_warm(index: &Index, region: Value) -> Cluster {
 }
 
 /// The controllers end when the set is dropped.
-async fn lead(cluster: &Cluster, indexes: &[&Index]) -> (Leader, JoinSet<()>) {
+pub async fn lead(cluster: &Cluster, indexes: &[&Index]) -> (Leader, JoinSet<()>) {
     let (leader, mut tasks) = (Leader::start(cluster, indexes).await, JoinSet::new());
     let (cx, caches) = (leader.cx.clone(), cluster.caches());
     tasks.spawn(region::run(cx.clone()));
@@ -39,7 +42,7 @@ async fn lead(cluster: &Cluster, indexes: &[&Index]) -> (Leader, JoinSet<()>) {
     (leader, tasks)
 }
 
-async fn eventually<T>(mut found: impl AsyncFnMut() -> Option<T>) -> T {
+pub async fn eventually<T>(mut found: impl AsyncFnMut() -> Option<T>) -> T {
     let search = async {
         loop {
             if let Some(found) = found().await {
@@ -52,7 +55,7 @@ async fn eventually<T>(mut found: impl AsyncFnMut() -> Option<T>) -> T {
     found.expect("it never came to that")
 }
 
-fn idle() -> wire::SyncRequest {
+pub fn idle() -> wire::SyncRequest {
     let disk = wire::TierUsage {
         tier: wire::Tier::Disk.into(),
         capacity_bytes: 1 << 30,

@@ -1,0 +1,121 @@
+//! Two daemons that read from each other, as one scripted operator each says.
+
+use std::time::{Duration, SystemTime};
+
+use larder_proto::operator as proto;
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
+
+use super::rig::Rig;
+
+/// `keeper` holds the Dataset `cats` for a Task, and both are told that it is its one home.
+struct Pair {
+    keeper: Rig,
+    reader: Rig,
+}
+
+impl Pair {
+    async fn start() -> Self {
+        let mut params = CertificateParams::default();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        let authority = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
+        let certify = |rig: &Rig, name| {
+            let peering = rig.report(|_| true).peering.unwrap();
+            let (key, now, hour) = (
+                &peering.public_key,
+                SystemTime::now(),
+                Duration::from_secs(3600),
+            );
+            rig.operator.script().certificate = Some(proto::Certificate {
+                pem: larder_peer::issue(&authority, key, name, "west", now, hour).unwrap(),
+                authority_pem: authority.pem(),
+                realm: "west".to_owned(),
+                receipt: Some(proto::Receipt::default()),
+            });
+            peering.address
+        };
+        let (keeper, reader) = (Rig::peer("keeper").await, Rig::peer("reader").await);
+        keeper.define("cats", "meow").await;
+        reader.operator.script().datasets = keeper.operator.script().datasets.clone();
+        let home = proto::Peer {
+            name: "keeper".to_owned(),
+            address: certify(&keeper, "keeper"),
+            zone: String::new(),
+        };
+        certify(&reader, "reader");
+        let task = keeper.task("cats", 1);
+        let peers = proto::Peers {
+            digest: vec![1],
+            nodes: vec![home],
+            // Places that do not exist are passed over.
+            groups: vec![proto::PeerGroup { nodes: vec![0, 7] }],
+            snapshots: vec![proto::SnapshotHomes {
+                snapshot: task.snapshot.clone(),
+                caches: vec![proto::CacheHomes {
+                    selection: task.selection.clone(),
+                    holders: 0,
+                }],
+                readers: 7,
+            }],
+            ..Default::default()
+        };
+        keeper.plan(|plan| (plan.tasks, plan.peers) = (vec![task], Some(peers.clone())));
+        reader.plan(|plan| plan.peers = Some(peers));
+        keeper.task_report(|it| it.is_done);
+        for rig in [&keeper, &reader] {
+            rig.report(|it| it.peering.as_ref().unwrap().receipt.is_some());
+        }
+        Self { keeper, reader }
+    }
+
+    /// How many requests the reader's first read costs the source.
+    fn cost_of_reading(&self) -> u64 {
+        let before = self.keeper.bucket.counts().requests();
+        assert_eq!(self.reader.read("pod").unwrap(), "meow");
+        self.keeper.bucket.counts().requests() - before
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_new_mount_reads_from_the_homes_that_resolve_gave_even_with_the_operator_gone() {
+    let mut pair = Pair::start().await;
+    pair.reader.operator.script().withholds_plan = true;
+    // The entry that the last Plan made for the snapshot goes meanwhile.
+    pair.reader.catch_up();
+    pair.reader.publish("pod", "cats").await;
+    for rig in [&mut pair.keeper, &mut pair.reader] {
+        rig.listening.take().unwrap().kill();
+    }
+    assert_eq!(pair.cost_of_reading(), 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn only_a_whole_plan_takes_a_home_away() {
+    for (is_partial, cost) in [(true, 0), (false, 1)] {
+        let pair = Pair::start().await;
+        pair.reader.publish("pod", "cats").await;
+        pair.reader.plan(|plan| {
+            let peers = plan.peers.as_mut().unwrap();
+            (peers.digest, peers.is_partial) = (vec![2], is_partial);
+            peers.snapshots[0].caches.clear();
+        });
+        assert_eq!(pair.reader.catch_up().peering.unwrap().peers_digest, [2]);
+        assert_eq!(pair.cost_of_reading(), cost);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn under_an_older_operator_it_reads_alone_and_it_names_what_it_has_unmounted() {
+    let pair = Pair::start().await;
+    let reader = &pair.reader;
+    reader.publish("pod", "cats").await;
+    reader.operator.script().certificate = None;
+    reader.plan(|plan| plan.peers = None);
+    let peering = reader.catch_up().peering.unwrap();
+    assert_eq!((peering.receipt, peering.former_mounts), (None, vec![]));
+    assert_eq!(pair.cost_of_reading(), 1);
+
+    reader.unpublish("pod").await;
+    let report = reader.report(|it| it.snapshots().next().is_none());
+    let former = report.peering.unwrap().former_mounts.remove(0);
+    assert_eq!(former.snapshot, reader.operator.script().snapshot("cats"));
+}
