@@ -5,8 +5,8 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::Pod;
 use crate::command::{kubectl, program, setting, text};
+use crate::{Pod, release};
 
 #[derive(Clone, Copy)]
 pub struct Node {
@@ -68,6 +68,23 @@ impl Node {
     /// Deletes the files of the disk tier, behind the daemon's back.
     pub fn wipe_disk_tier(self) {
         self.sh("find /var/lib/larder/blocks -type f -delete || true");
+    }
+
+    /// Whether the disk tier has a file of `size` bytes whole.
+    pub fn has_on_disk(self, size: usize, hash: &str) -> bool {
+        let find = format!("find /var/lib/larder/blocks -type f -size {size}c");
+        let sums = self.sh(&format!("{find} -exec sha256sum {{}} + || true"));
+        sums.contains(hash)
+    }
+
+    /// Since its daemon started.
+    pub fn bytes_served_to_peers(self) -> usize {
+        let pod = release::name(&release::node_pod(self));
+        let path = format!("/api/v1/namespaces/larder-system/pods/{pod}:9090/proxy/metrics");
+        let metrics = kubectl("get --raw").arg(path).run();
+        let mut lines = metrics.lines();
+        let value = lines.find_map(|line| line.strip_prefix("larder_peer_served_bytes_total "));
+        value.unwrap().parse().unwrap()
     }
 
     /// The kubelet's summary of its pods and their volumes.

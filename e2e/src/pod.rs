@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::bucket::{HASH_ALL, parse_hashes};
 use crate::command::text;
 use crate::dataset::merge;
-use crate::{FIRST, Hashes, Node, Team, eventually, release, require};
+use crate::{FIRST, Hashes, Node, SECOND, Team, eventually, release, require};
 
 const GATE: &str = "larder.dev/warm";
 
@@ -162,6 +162,12 @@ impl Pod<'_> {
 
     pub fn spec(&self) -> Value {
         self.team.get("pod", &self.name)["spec"].take()
+    }
+
+    /// Waits until it runs.
+    pub fn node(&self) -> Node {
+        let is_first = self.running().spec()["nodeName"] == FIRST.name;
+        if is_first { FIRST } else { SECOND }
     }
 
     pub fn is_gated(&self) -> bool {

@@ -28,8 +28,11 @@ fn a_replicated_cache_is_whole_on_each_node_and_kubectl_shows_it() {
     for word in ["PERCENT", "RATE", "ETA", " 100 ", " True "] {
         assert!(table.contains(word), "{table}");
     }
-    team.assert_warm(FIRST, &all);
-    team.assert_warm(SECOND, &all);
+    // A warm read alone could have come from the other node.
+    for node in [FIRST, SECOND] {
+        assert!(node.has_on_disk(9 << 20, &all["large"]));
+        team.assert_warm(node, &all);
+    }
 }
 
 #[test]
@@ -40,9 +43,7 @@ fn the_memory_tier_holds_a_cache_that_is_not_on_the_disk() {
     let spec = json!({"tier": "Memory", "nodeSelector": SECOND.selector()});
     team.cache("images", spec).ready();
 
-    let sums =
-        SECOND.sh("find /var/lib/larder/blocks -type f -size 3072k -exec sha256sum {} + || true");
-    assert!(!sums.contains(&all["a"]), "{sums}");
+    assert!(!SECOND.has_on_disk(3 << 20, &all["a"]));
     team.assert_warm(SECOND, &all);
 }
 
@@ -111,13 +112,15 @@ fn a_spread_cache_follows_a_node_that_joins_and_one_that_leaves() {
 
     pool.add(SECOND);
     cache.ready_when(|status| status["nodes"] == 2);
-    let share = team.bucket.traffic().bytes;
-    assert!((1..BYTES).contains(&share), "{share}");
+    // Its share comes from the node that had it.
+    assert_eq!(team.bucket.traffic().requests, [""; 0]);
 
     pool.remove(FIRST);
     cache.ready_when(|status| status["nodes"] == 1);
-    let both = share + team.bucket.traffic().bytes;
-    assert!(both.abs_diff(BYTES) < BYTES / 100, "{both}");
+    // The node that left is no home any more, and only its share is fetched.
+    let share = team.bucket.traffic().bytes;
+    assert!((1..BYTES).contains(&share), "{share}");
+    assert!(SECOND.has_on_disk(BYTES, &all["large"]));
     team.assert_warm(SECOND, &all);
 }
 

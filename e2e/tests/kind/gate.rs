@@ -33,7 +33,7 @@ fn the_pods_of_a_job_with_no_cache_get_one_between_them() {
         cache["metadata"]["ownerReferences"][0]["uid"],
         dataset.uid()
     );
-    assert_eq!(cache["spec"]["placement"], "Replicate");
+    assert_eq!(cache["spec"]["placement"], "Spread");
     assert_eq!(cache["spec"]["nodeSelector"], pool.selector());
 }
 

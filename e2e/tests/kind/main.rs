@@ -4,6 +4,7 @@ mod bad_input;
 mod caches;
 mod gate;
 mod isolation;
+mod peers;
 mod reading;
 mod snapshots;
 // Tests start in the order of their names, and these need the cluster alone, so they sort last.

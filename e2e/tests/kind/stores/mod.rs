@@ -1,6 +1,7 @@
-//! Regions with a store. Each test moves the workers into a Region of its own, so it runs alone.
+//! Regions and their stores. Each test moves the workers or disturbs their daemons, so it runs alone.
 
 mod eviction;
+mod peers;
 mod regions;
 mod warming;
 

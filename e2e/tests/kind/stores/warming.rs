@@ -29,8 +29,7 @@ fn a_gated_job_starts_once_its_cache_is_ready_and_its_first_epoch_spares_the_sou
     assert!(cache.is_ready());
     team.bucket.traffic();
     for pod in &pods {
-        let is_first = pod.running().spec()["nodeName"] == FIRST.name;
-        (if is_first { FIRST } else { SECOND }).drop_page_cache(pod);
+        pod.node().drop_page_cache(pod);
         assert_eq!(pod.hashes(), all);
     }
     assert_eq!(team.bucket.traffic().requests, [""; 0]);
@@ -77,7 +76,12 @@ fn what_one_node_reads_with_no_cache_another_gets_from_the_store() {
     assert_eq!(team.pod("first", PodSpec::claim("images")).hashes(), all);
 
     region.holds("it all", |bytes| bytes > 5_000_000 + 10 * MI);
+    // Or the first would serve it.
+    region.pool.remove(FIRST);
+    region.ready_when(|status| status["nodes"] == 1);
+    region.store.traffic();
     team.assert_warm(SECOND, &all);
+    assert!(region.store.traffic().bytes > 5_000_000 + 10 * MI);
 }
 
 #[test]
