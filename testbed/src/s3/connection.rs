@@ -46,7 +46,12 @@ fn serve(mut stream: &TcpStream, state: &State) -> io::Result<()> {
         let request = Request::read(&mut reader)?;
         state.counters.arrived(&request);
         let hook = state.hook.lock().clone();
-        let fault = hook.and_then(|hook| hook(&request));
+        let mut fault = hook.and_then(|hook| hook(&request));
+        let seat = (request.kind != Kind::List).then(|| state.throttle.seat());
+        if matches!(seat, Some(None)) {
+            state.counters.throttled(&request.key);
+            fault = Some(Fault::Status(503));
+        }
         let shaping = *state.shaping.lock();
         let mut upload = Vec::new();
         let mut pace = Pace::new(shaping.bytes_per_second);
@@ -69,8 +74,11 @@ fn serve(mut stream: &TcpStream, state: &State) -> io::Result<()> {
             Some(Fault::Raw(bytes)) => return stream.write_all(bytes),
             Some(Fault::Reset) => return reset_on_close(stream),
             Some(Fault::Hold(gate)) => gate.pass(&state.stopped),
+            Some(Fault::Stall(time)) => std::thread::sleep(*time),
             _ => {}
         }
+        // Before the answer, or a client that keeps to the limit could find the seat still taken.
+        drop(seat);
         let response = answer(state, &request, upload, fault.as_ref());
         stream.write_all(response.head().as_bytes())?;
 
@@ -89,6 +97,11 @@ fn serve(mut stream: &TcpStream, state: &State) -> io::Result<()> {
             Some(Fault::HoldAfter(cut, gate)) => {
                 send(0..len.min(cut))?;
                 gate.pass(&state.stopped);
+                send(len.min(cut)..len)?;
+            }
+            Some(Fault::StallAfter(cut, time)) => {
+                send(0..len.min(cut))?;
+                std::thread::sleep(time);
                 send(len.min(cut)..len)?;
             }
             _ => send(0..len)?,

@@ -15,6 +15,8 @@ pub struct Counts {
     pub puts: u64,
     pub deletes: u64,
     pub others: u64,
+    /// Those of the above that found the server full.
+    pub throttled: u64,
     /// Bytes of objects sent; listings and errors are left out.
     pub body_bytes: u64,
     /// Bytes of the uploads that were stored.
@@ -40,6 +42,10 @@ impl Counters {
             Kind::Delete => counts.deletes += 1,
             Kind::Other => counts.others += 1,
         });
+    }
+
+    pub fn throttled(&self, key: &[u8]) {
+        self.add(key, |counts| counts.throttled += 1);
     }
 
     pub fn sending(&self, key: &[u8], bytes: u64) {

@@ -30,6 +30,10 @@ pub enum Fault {
     Hold(Gate),
     /// The body stalls after this many bytes until the gate opens.
     HoldAfter(u64, Gate),
+    /// The answer comes this much later.
+    Stall(Duration),
+    /// The body stalls after this many bytes, for this long.
+    StallAfter(u64, Duration),
     /// The page has at most this many entries. With 0 it is empty, yet not the last.
     ShortPage(usize),
     /// A truncated page names no place to go on from.

@@ -12,6 +12,7 @@ mod list;
 mod request;
 mod response;
 mod store;
+mod throttle;
 
 use std::collections::HashMap;
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
@@ -52,6 +53,7 @@ struct State {
     objects: RwLock<store::Objects>,
     shaping: Mutex<Shaping>,
     hook: Mutex<Option<Hook>>,
+    throttle: throttle::Throttle,
     counters: counts::Counters,
     connections: Mutex<HashMap<usize, Arc<TcpStream>>>,
     stopped: AtomicBool,
@@ -137,6 +139,12 @@ impl S3Server {
 
     pub fn shape(&self, shaping: Shaping) {
         *self.state.shaping.lock() = shaping;
+    }
+
+    /// Answers 503 `SlowDown`, after the usual latency, to each request that arrives while that
+    /// many are waiting for the heads of their answers. Listings are exempt.
+    pub fn throttle_above(&self, at_once: Option<usize>) {
+        self.state.throttle.set(at_once);
     }
 
     /// Shows each request to `hook`, which may choose a fault for it. Replaces the last hook.
