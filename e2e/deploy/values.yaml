@@ -7,5 +7,8 @@ operator:
   env: [{name: AWS_EC2_METADATA_DISABLED, value: "true"}]
 node:
   diskSize: 4Gi
-  env: [{name: AWS_EC2_METADATA_DISABLED, value: "true"}]
+  env:
+    - {name: AWS_EC2_METADATA_DISABLED, value: "true"}
+    # The tests count the source's bytes, and a busy machine would bring about hedges.
+    - {name: LARDER_HEDGE, value: "off"}
 storePaths: [/mnt/store]

@@ -14,10 +14,13 @@ mod net;
 mod source;
 mod spec;
 mod store;
+mod urgency;
 mod url;
 
+pub use bucket::traffic::{Stats, is_hedging, stats, turn_off_hedging};
 pub use error::{Error, ErrorKind};
 pub use source::{Download, Source};
 pub use spec::{Credentials, ObjectRef, SourceSpec};
 pub use store::{Body, Store, Stored};
+pub use urgency::Urgency;
 pub use url::SourceUrl;

@@ -12,7 +12,7 @@ use crate::error::quoted;
 use crate::folder::{self, Folder};
 use crate::list::Query;
 use crate::spec::Role;
-use crate::{Credentials, Error, ObjectRef, SourceSpec, SourceUrl, dialect, list};
+use crate::{Credentials, Error, ObjectRef, SourceSpec, SourceUrl, Urgency, dialect, list};
 
 #[derive(Clone)]
 pub struct Source(Place);
@@ -82,8 +82,14 @@ impl Source {
         }
     }
 
-    /// Nothing is asked of the store before the first [`Download::next`].
+    /// As [`Self::read_with`], for a reader who waits.
     pub fn read(&self, object: ObjectRef, range: Range<u64>) -> Download {
+        self.read_with(object, range, Urgency::urgent())
+    }
+
+    /// Nothing is asked of the store before the first [`Download::next`]. From then until its last
+    /// byte or its drop, the download takes room under the bucket's limit: do not set it aside.
+    pub fn read_with(&self, object: ObjectRef, range: Range<u64>, urgency: Urgency) -> Download {
         if range.start > range.end || range.end > object.size {
             return Download(State::Failed(Error::invalid(format!(
                 "bytes {range:?} are not within the {} bytes of {}. Ask for a range inside it.",
@@ -92,7 +98,9 @@ impl Source {
             ))));
         }
         Download(match &self.0 {
-            Place::Bucket(bucket) => State::Bucket(bucket::Read::new(bucket, object, range)),
+            Place::Bucket(bucket) => {
+                State::Bucket(bucket::Read::new(bucket, object, range, urgency))
+            }
             Place::Folder(folder) => State::Folder(folder::Read::new(folder, object, range)),
         })
     }

@@ -14,7 +14,7 @@ use crate::folder::store::{self as folder, FolderStore};
 use crate::list::{self, Query};
 use crate::spec::Role;
 use crate::url::MAX_KEY_LEN;
-use crate::{Credentials, Error, ErrorKind, SourceSpec, SourceUrl, dialect};
+use crate::{Credentials, Error, ErrorKind, SourceSpec, SourceUrl, Urgency, dialect};
 
 const DELETES_AT_ONCE: usize = 64;
 /// How far a [`Body`] may fall behind [`SLOWEST`].
@@ -84,7 +84,17 @@ impl Store {
     /// What there is of `range`, or `None` if there is no such key. It gives up within seconds,
     /// since the caller has the source to fall back on.
     pub async fn get(&self, key: &str, range: Range<u64>) -> Result<Option<Body>, Error> {
-        let opened = self.named(self.open(key, range).await)?;
+        self.get_with(key, range, Urgency::urgent()).await
+    }
+
+    /// As [`Self::get`], which is for a reader who waits.
+    pub async fn get_with(
+        &self,
+        key: &str,
+        range: Range<u64>,
+        urgency: Urgency,
+    ) -> Result<Option<Body>, Error> {
+        let opened = self.named(self.open(key, range, urgency).await)?;
         Ok(opened.map(|reader| Body {
             store: self.clone(),
             reader: Ok(reader),
@@ -94,17 +104,22 @@ impl Store {
 
     /// `None` if there is no such key. As impatient as [`Self::get`].
     pub async fn size(&self, key: &str) -> Result<Option<u64>, Error> {
-        let opened = self.named(self.open(key, 0..0).await)?;
+        let opened = self.named(self.open(key, 0..0, Urgency::default()).await)?;
         Ok(opened.map(|reader| match reader {
             Reader::Bucket(reader) => reader.size,
             Reader::Folder(reader) => reader.size,
         }))
     }
 
-    async fn open(&self, key: &str, range: Range<u64>) -> Result<Option<Reader>, Error> {
+    async fn open(
+        &self,
+        key: &str,
+        range: Range<u64>,
+        urgency: Urgency,
+    ) -> Result<Option<Reader>, Error> {
         check_key(key)?;
         Ok(match &self.0 {
-            Place::Bucket(bucket) => bucket.fetch(key, range).await?.map(Reader::Bucket),
+            Place::Bucket(bucket) => bucket.fetch(key, range, urgency).await?.map(Reader::Bucket),
             Place::Folder(folder) => folder.open(key, range).await?.map(Reader::Folder),
         })
     }
@@ -196,8 +211,8 @@ enum Reader {
 }
 
 impl Body {
-    /// The next bytes, or `None` after the last. An error is final: a body that breaks, stalls or
-    /// trickles is not resumed. No byte is lost if the future is dropped.
+    /// The next bytes, or `None` after the last. An error is final: a body that breaks or trickles is
+    /// not resumed, and one that stalls only by a hedge. No byte is lost if the future is dropped.
     pub async fn next(&mut self) -> Result<Option<Bytes>, Error> {
         let reader = self.reader.as_mut().map_err(|error| error.clone())?;
         let began = Instant::now();

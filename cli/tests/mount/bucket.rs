@@ -44,8 +44,9 @@ impl Bucket {
         (self.seeds.len() * self.size) as u64
     }
 
+    /// Without hedges at the source, which a busy machine would bring about and add to the counts.
     pub fn command(&self) -> MountCommand {
-        MountCommand::s3(LARDER, &self.server, "data")
+        MountCommand::s3(LARDER, &self.server, "data").env("LARDER_HEDGE", "off")
     }
 
     pub fn mount(&self, disk: u64, memory: u64) -> LarderMount {

@@ -14,6 +14,9 @@ pub const START: usize = 320;
 const MOST: usize = 2048;
 /// Latency alone takes the limit no lower, since the delay may be this node's own.
 const LEAST_BY_LATENCY: usize = 64;
+/// Beyond this many at once, a burst opens one request each [`SPACING`].
+const UNSPACED: usize = 8;
+const SPACING: Duration = Duration::from_micros(250);
 /// The fewest answers between two tries of a higher limit, each of which may be throttled.
 const ROUND: usize = 64;
 /// The store has a queue if even a round's quickest answer takes this much longer than four times
@@ -39,6 +42,7 @@ pub struct Limit {
     lowered: Option<Instant>,
     throttled: Option<Instant>,
     resting_until: Option<Instant>,
+    spaced_until: Option<Instant>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -74,6 +78,7 @@ impl Limit {
             lowered: None,
             throttled: None,
             resting_until: None,
+            spaced_until: None,
         }
     }
 
@@ -83,6 +88,18 @@ impl Limit {
 
     pub fn running(&self) -> usize {
         self.running
+    }
+
+    /// How long a request that nobody waits for should hold off before it asks for room. A burst to
+    /// more than has lately run at once is spread over some milliseconds, about what connecting
+    /// costs anyway, so that the first refusals stop the rest of it.
+    pub fn spacing(&mut self, now: Instant) -> Duration {
+        if self.running < self.peak().max(UNSPACED) || self.running >= self.limit {
+            return Duration::ZERO;
+        }
+        let turn = self.spaced_until.map_or(now, |last| last.max(now)) + SPACING;
+        self.spaced_until = Some(turn);
+        turn - now
     }
 
     /// Counts one more request as running, if there is room for it.

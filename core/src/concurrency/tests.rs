@@ -147,3 +147,22 @@ fn retry_after_holds_back_all_only_when_the_store_refuses_even_one() {
     };
     assert!(run.read(256, 256, healthy) < LATENCY * 12);
 }
+
+#[test]
+fn only_a_burst_to_new_heights_is_spread_and_only_over_milliseconds() {
+    let (mut limit, now) = (Limit::new(), Instant::now());
+    let mut burst = |count| {
+        let waits = (0..count).map(|_| {
+            let wait = limit.spacing(now);
+            assert!(!wait.is_zero() || limit.try_start(now));
+            wait
+        });
+        let late: Vec<_> = waits.filter(|wait| !wait.is_zero()).collect();
+        late.iter().for_each(|_| limit.start());
+        (0..count).for_each(|_| limit.finish());
+        late.last().copied()
+    };
+    assert_eq!(burst(UNSPACED), None);
+    assert_eq!(burst(48), Some(Duration::from_millis(10)));
+    assert_eq!(burst(48), None);
+}

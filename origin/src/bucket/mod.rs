@@ -7,6 +7,9 @@ mod read;
 mod refusal;
 mod retry;
 mod session;
+mod stream;
+pub(crate) mod traffic;
+mod turn;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -24,6 +27,7 @@ use self::refusal::{Action, Refusal, Scene};
 pub(crate) use self::retry::Patience;
 use self::retry::{Again, Failure};
 use self::session::Session;
+use self::traffic::Traffic;
 use crate::dialect::{Dialect, Location};
 use crate::list::Strategy;
 use crate::net::{self, Client, Fault, Reach};
@@ -44,6 +48,7 @@ pub(crate) struct Bucket {
     role: Role,
     dialect: &'static dyn Dialect,
     client: Client,
+    traffic: Arc<Traffic>,
     anonymous: bool,
     /// A region from the environment is only a first guess. One from the spec is not.
     region_is_fixed: bool,
@@ -68,8 +73,10 @@ impl Bucket {
         };
         let session = Session::new(dialect, role, location, credentials, spec.anonymous, None);
         session.signer.as_ref().map_err(Error::clone)?;
+        let identity = dialect.identity(&session.location);
         Ok(Self {
-            identity: dialect.identity(&session.location),
+            traffic: Traffic::of(&identity),
+            identity,
             strategy: dialect.strategy(&session.location),
             needs_serial: AtomicBool::new(false),
             role,
@@ -155,7 +162,7 @@ impl Bucket {
                 error,
                 // A renewal that fails is an outage of the token service, more likely than not.
                 again: if session.has_worked() {
-                    Again::Later(None)
+                    Again::Later
                 } else {
                     Again::Never
                 },
@@ -237,7 +244,7 @@ impl Bucket {
         Failure {
             error: Error::new(ErrorKind::Unreachable, message),
             again: if fault.may_pass() {
-                Again::Later(None)
+                Again::Later
             } else {
                 Again::Never
             },

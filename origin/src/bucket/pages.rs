@@ -44,7 +44,7 @@ impl Bucket {
         loop {
             match self.try_page(query, patience).await {
                 Ok(page) => return Ok(page),
-                Err(failure) => tries.after(failure).await?,
+                Err(failure) => tries.after(failure, &self.traffic).await?,
             }
         }
     }

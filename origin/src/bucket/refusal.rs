@@ -139,7 +139,10 @@ impl Refusal {
         let never = |kind, message: String| Failure::from(Error::new(kind, message));
         let later = |kind, message: String| Failure {
             error: Error::new(kind, message),
-            again: Again::Later(self.retry_after),
+            again: match (self.status.as_u16(), self.retry_after) {
+                (429 | 503, _) | (_, Some(_)) => Again::Calmer(self.retry_after),
+                _ => Again::Later,
+            },
         };
         let is_store = !self.code.is_empty() || scene.dialect.has_bare_errors();
         match (self.status.as_u16(), &*self.code, scene.action) {

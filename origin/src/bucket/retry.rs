@@ -1,7 +1,10 @@
-//! When to try again. Pure: time and chance are arguments.
+//! When to try again. [`Patience`] is pure: time and chance are arguments.
 
 use std::time::Duration;
 
+use tokio::time::Instant;
+
+use super::traffic::Traffic;
 use crate::{Error, ErrorKind};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
@@ -19,8 +22,10 @@ pub(crate) enum Again {
     Never,
     /// The cause is mended: there is a new region, or new credentials.
     Now,
-    /// After a pause, which the store may have named.
-    Later(Option<Duration>),
+    /// After a pause.
+    Later,
+    /// The store is throttling: with fewer requests at once, and after any pause that it named.
+    Calmer(Option<Duration>),
 }
 
 impl Failure {
@@ -72,6 +77,11 @@ impl Patience {
         }
     }
 
+    /// For how long a request waits on a store that does nothing for anybody.
+    pub fn standstill(self) -> Duration {
+        self.budget.max(self.first_byte)
+    }
+
     /// The pause after the `failures`th failure in a row, or `None` to give up. `jitter` is 0 to 1.
     pub fn pause(
         self,
@@ -80,22 +90,27 @@ impl Patience {
         spent: Duration,
         jitter: f64,
     ) -> Option<Duration> {
-        let doubled = FIRST_PAUSE.saturating_mul(1 << failures.saturating_sub(1).min(16));
-        let backoff = doubled.min(LONGEST_PAUSE).mul_f64(0.5 + jitter / 2.0);
+        let backoff = backoff(failures, jitter);
         let pause = match again {
             Again::Never => return None,
             Again::Now => return (failures < self.tries).then_some(Duration::ZERO),
-            Again::Later(asked) => backoff.saturating_add(asked.unwrap_or_default()),
+            Again::Later => backoff,
+            Again::Calmer(asked) => backoff.saturating_add(asked.unwrap_or_default()),
         };
         (failures < self.tries && spent.saturating_add(pause) <= self.budget).then_some(pause)
     }
 }
 
+fn backoff(failures: u32, jitter: f64) -> Duration {
+    let doubled = FIRST_PAUSE.saturating_mul(1 << failures.saturating_sub(1).min(16));
+    doubled.min(LONGEST_PAUSE).mul_f64(0.5 + jitter / 2.0)
+}
+
 /// The failures in a row of one request.
-pub(crate) struct Tries {
-    patience: Patience,
+pub(super) struct Tries {
+    pub patience: Patience,
     failures: u32,
-    began: tokio::time::Instant,
+    began: Instant,
 }
 
 impl Tries {
@@ -103,18 +118,33 @@ impl Tries {
         Self {
             patience,
             failures: 0,
-            began: tokio::time::Instant::now(),
+            began: Instant::now(),
         }
     }
 
+    /// Takes time in our own queue, while that moved, off what has been spent.
+    pub fn overlook(&mut self, queued: Duration) {
+        self.began += queued;
+    }
+
     /// Waits for the next try, or gives the failure's error if there is to be none.
-    pub async fn after(&mut self, failure: Failure) -> Result<(), Error> {
+    pub async fn after(&mut self, failure: Failure, traffic: &Traffic) -> Result<(), Error> {
         self.failures += 1;
-        let spent = self.began.elapsed();
-        match self
-            .patience
-            .pause(failure.again, self.failures, spent, fastrand::f64())
-        {
+        let (patience, jitter) = (self.patience, fastrand::f64());
+        let mut pause = patience.pause(failure.again, self.failures, self.began.elapsed(), jitter);
+        // A store that throttles this request but serves others will come to it.
+        if let Again::Calmer(asked) = failure.again {
+            let has_served = traffic.progress().is_some_and(|at| at >= self.began);
+            if has_served {
+                (self.began, self.failures) =
+                    (Instant::now(), self.failures.min(patience.tries / 2));
+            }
+            if has_served || (traffic.is_busy() && self.began.elapsed() < patience.standstill()) {
+                let asked = asked.unwrap_or_default().min(patience.standstill());
+                pause = Some(backoff(self.failures, jitter) + asked);
+            }
+        }
+        match pause {
             Some(pause) => {
                 tracing::debug!(error = %failure.error, ?pause, "trying again");
                 tokio::time::sleep(pause).await;
@@ -132,7 +162,7 @@ mod tests {
     #[test]
     fn pauses_double_obey_the_store_and_end() {
         let ms = Duration::from_millis;
-        let later = Again::Later(None);
+        let later = Again::Later;
         for (again, failures, spent, jitter, pause) in [
             (Again::Never, 1, 0, 1.0, None),
             (Again::Now, 1, 0, 1.0, Some(0)),
@@ -143,8 +173,8 @@ mod tests {
             (later, 11, 0, 1.0, Some(4000)),
             (later, 12, 0, 1.0, None),
             (later, 2, 30_000, 1.0, None),
-            (Again::Later(Some(ms(2000))), 1, 0, 1.0, Some(2050)),
-            (Again::Later(Some(Duration::MAX)), 1, 0, 1.0, None),
+            (Again::Calmer(Some(ms(2000))), 1, 0, 1.0, Some(2050)),
+            (Again::Calmer(Some(Duration::MAX)), 1, 0, 1.0, None),
         ] {
             let found = Patience::READING.pause(again, failures, ms(spent), jitter);
             assert_eq!(found, pause.map(ms), "{again:?} after {failures}");

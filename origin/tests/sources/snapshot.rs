@@ -27,6 +27,8 @@ pub const ODD_NAMES: [&str; 12] = [
 ];
 
 pub fn spec(url: &str, endpoint: &str) -> SourceSpec {
+    // These tests count requests, and a busy machine would bring about hedges.
+    larder_origin::turn_off_hedging();
     let endpoint = (!endpoint.is_empty()).then(|| endpoint.to_owned());
     SourceSpec {
         url: url.parse().unwrap(),

@@ -30,6 +30,8 @@ struct Worker {
 }
 
 fn spec(server: &S3Server) -> SourceSpec {
+    // These tests count requests, and a busy machine would bring about hedges.
+    larder_origin::turn_off_hedging();
     SourceSpec {
         url: server.url("data").parse().unwrap(),
         endpoint: Some(server.endpoint()),
