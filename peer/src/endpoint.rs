@@ -1,5 +1,6 @@
 //! A node's port and its calls to other nodes.
 
+use std::collections::HashMap;
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::{Arc, Weak};
@@ -7,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
+use tokio::sync::{Notify, Semaphore};
 use tokio::time::timeout;
 
 use crate::connection::Connection;
@@ -18,6 +20,7 @@ use crate::{Answer, Contact, Error, Handler, Request, Trust, socket};
 
 /// For TCP, TLS and the hello together.
 const CONNECT_WITHIN: Duration = Duration::from_secs(5);
+const HANDSHAKES_PER_PEER: usize = 2;
 
 #[derive(Clone)]
 pub struct Endpoint(pub(crate) Arc<Shared>);
@@ -27,6 +30,13 @@ pub(crate) struct Shared {
     pub trust: Trust,
     own: Mutex<Contact>,
     idle: Mutex<Pool<Box<Connection>>>,
+    doors: Mutex<HashMap<SocketAddr, Weak<Door>>>,
+}
+
+/// Where calls to one peer wait: for a connection that another has done with, or a turn to open one.
+struct Door {
+    turns: Semaphore,
+    freed: Notify,
 }
 
 impl Endpoint {
@@ -46,6 +56,7 @@ impl Endpoint {
             listener,
             trust,
             idle: Mutex::new(Pool::new()),
+            doors: Mutex::default(),
         });
         tokio::spawn(close_idle(Arc::downgrade(&shared)));
         Ok(Self(shared))
@@ -85,9 +96,44 @@ impl Endpoint {
         {
             return Ok(answer);
         }
+        // A burst would otherwise keep both sides busy with handshakes that it does not need.
+        let door = self.door(to);
+        let turn = loop {
+            let freed = door.freed.notified();
+            let turn = tokio::select! {
+                biased;
+                turn = door.turns.acquire() => Some(turn),
+                () = freed => None,
+            };
+            if let Some(connection) = self.take_idle(to) {
+                drop(turn);
+                match start(connection).await {
+                    Ok(answer) => return Ok(answer),
+                    Err(_) => continue,
+                }
+            }
+            if turn.is_some() {
+                break turn;
+            }
+        };
         let open = Connection::open(to, self.contact(), &self.0.trust);
         let opened = timeout(CONNECT_WITHIN, open).await;
+        drop(turn);
         start(opened.map_err(|_| Error::TimedOut("take a connection"))??).await
+    }
+
+    fn door(&self, to: SocketAddr) -> Arc<Door> {
+        let mut doors = self.0.doors.lock();
+        doors.retain(|_, door| door.strong_count() > 0);
+        let known = doors.entry(to).or_default();
+        let door = known.upgrade().unwrap_or_else(|| {
+            Arc::new(Door {
+                turns: Semaphore::new(HANDSHAKES_PER_PEER),
+                freed: Notify::new(),
+            })
+        });
+        *known = Arc::downgrade(&door);
+        door
     }
 
     /// Who answers at `to`. Like `call`, it has no time limit once connected.
@@ -109,6 +155,9 @@ impl Endpoint {
     pub(crate) fn put_idle(&self, connection: Box<Connection>) {
         let to = connection.peer.address;
         self.0.idle.lock().put(to, connection, Instant::now());
+        if let Some(door) = self.0.doors.lock().get(&to).and_then(Weak::upgrade) {
+            door.freed.notify_one();
+        }
     }
 }
 

@@ -28,7 +28,7 @@ pub struct Contact {
 pub enum Ask {
     /// You may fetch them, or refer me.
     Home,
-    /// Those above you failed me: fetch them, and refer me nowhere.
+    /// Those above you failed me: fetch them. After a failed referral, refer me nowhere.
     Deputy,
     /// Only if you have them, or they are on their way.
     Copy,

@@ -65,7 +65,8 @@ impl World {
         if let Some(failed) = call.after {
             node.referrals.failed(object, &span, &failed);
         }
-        if call.ask != Ask::Home || self.scenario.variant != Variant::Referrals {
+        let stands_in = call.ask == Ask::Deputy && call.after.is_none();
+        if !(call.ask == Ask::Home || stands_in) || self.scenario.variant != Variant::Referrals {
             return None;
         }
         let is_busy = turns() - node.serving < turns() / 8;

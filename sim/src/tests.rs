@@ -79,8 +79,7 @@ fn dead_and_slow_nodes_cost_hedges_and_hold_nobody_up_for_ever() {
             (it.seed, it.nodes, it.dead_percent, it.slow_percent) = (seed, 200, 10, 10);
         });
         assert!(it.peer_hedges > 0 && it.seconds < 10.0, "{seed}: {it:?}");
-        // Where a dead home's deputy is slow, many of its callers end up at the source.
-        assert!(it.source_copies < 40.0, "{seed}: {it:?}");
+        assert!(it.source_copies < 1.1, "{seed}: {it:?}");
     }
 }
 

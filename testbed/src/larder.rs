@@ -144,7 +144,7 @@ impl DerefMut for LarderMount {
 
 /// A free port on a loopback address that is this mount's alone, so that no parallel test can take
 /// it before the daemon binds it.
-fn free_address() -> SocketAddr {
+pub fn free_address() -> SocketAddr {
     use std::sync::atomic::{AtomicU8, Ordering};
     static NEXT: AtomicU8 = AtomicU8::new(0);
     let [low, high, ..] = std::process::id().to_le_bytes();

@@ -14,7 +14,7 @@ pub mod s3;
 mod wait;
 
 pub use daemon::{Daemon, Exited, is_mounted};
-pub use larder::{LarderMount, MountCommand};
+pub use larder::{LarderMount, MountCommand, free_address};
 pub use metrics::Metrics;
 pub use s3::S3Server;
 pub use wait::{holds_within, wait_until};

@@ -1,5 +1,6 @@
 //! `larder mount`: the node daemon for one source, without Kubernetes.
 
+mod peers;
 mod regional;
 
 use std::io::{self, Write};
@@ -9,7 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{anyhow, bail};
 use larder_core::index::Index;
 use larder_core::{ByteSize, PathFilter};
-use larder_node_cache::{Error, Mount, MountSpec, Node, NodeConfig, fuse, map_index};
+use larder_node_cache::{Error, Mount, MountSpec, Node, NodeConfig, Regional, fuse, map_index};
 use larder_origin::{Credentials, Source, SourceSpec, SourceUrl};
 use prometheus_client::registry::Registry;
 
@@ -67,12 +68,22 @@ pub struct Args {
     #[command(flatten)]
     regional: regional::Args,
 
+    #[command(flatten)]
+    peers: peers::Args,
+
+    /// Never ask a bucket twice for bytes that are slow in coming. LARDER_HEDGE=off does the same
+    #[arg(long)]
+    no_hedge: bool,
+
     /// Serve Prometheus metrics at this address, such as 127.0.0.1:9100
     #[arg(long, value_name = "ADDR")]
     metrics: Option<SocketAddr>,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
+    if args.no_hedge {
+        larder_origin::turn_off_hedging();
+    }
     let mut terminated = std::pin::pin!(crate::terminated());
     let (node, mount, shelf) = tokio::select! {
         started = start(&args) => started?,
@@ -106,7 +117,9 @@ async fn start(args: &Args) -> anyhow::Result<(Node, Mount, Option<Shelf>)> {
     check_mount_point(&args.dir)?;
     let (node, cache_dir, registry) = open_node(args).await?;
     check_sizes(args, &cache_dir)?;
-    let shelf = args.regional.open(&source, &spec).await?;
+    let regional = Regional::default();
+    let shelf = args.regional.open(&source, &spec, &regional).await?;
+    let mut peers_tried = args.peers.join(&node, &cache_dir, &regional).await?;
     if let Some(address) = args.metrics {
         crate::metrics::serve(address, registry).await?;
     }
@@ -122,14 +135,10 @@ async fn start(args: &Args) -> anyhow::Result<(Node, Mount, Option<Shelf>)> {
     // Again, since the cache folder may have been made inside it.
     check_mount_point(&args.dir)?;
     std::fs::create_dir_all(&args.dir).map_err(|error| unusable(&args.dir, &error))?;
-    let regional = shelf.as_ref().map(|shelf| shelf.link(&index));
-    let mount = node
-        .mount_with(
-            spec,
-            regional.unwrap_or_default(),
-            &args.dir.canonicalize()?,
-        )
-        .await?;
+    shelf.iter().for_each(|shelf| shelf.link(&index));
+    peers_tried.recv().await;
+    let at = args.dir.canonicalize()?;
+    let mount = node.mount_with(spec, regional, &at).await?;
     announce(&name, &index, &args.dir);
     Ok((node, mount, shelf))
 }

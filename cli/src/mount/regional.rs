@@ -40,7 +40,12 @@ pub struct Shelf {
 }
 
 impl Args {
-    pub async fn open(&self, source: &Source, at: &SourceSpec) -> anyhow::Result<Option<Shelf>> {
+    pub async fn open(
+        &self,
+        source: &Source,
+        at: &SourceSpec,
+        regional: &Regional,
+    ) -> anyhow::Result<Option<Shelf>> {
         let Some(url) = &self.regional_store else {
             return Ok(None);
         };
@@ -49,7 +54,7 @@ impl Args {
         Ok(Some(Shelf {
             store,
             id: ShelfId::new("", "", &location),
-            regional: Regional::default(),
+            regional: regional.clone(),
         }))
     }
 
@@ -103,14 +108,13 @@ async fn checked(spec: SourceSpec) -> Result<Store, Error> {
 }
 
 impl Shelf {
-    pub fn link(&self, index: &Index) -> Regional {
+    pub fn link(&self, index: &Index) {
         self.regional.set(Some(StoreAccess {
             store: self.store.clone(),
             shelf: self.id,
             writable: Selection::all(index),
             until: None,
         }));
-        self.regional.clone()
     }
 
     pub async fn mark_in_use(&self) -> Infallible {

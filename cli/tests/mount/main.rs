@@ -9,6 +9,8 @@ mod fetching;
 mod integrity;
 mod lifecycle;
 mod names;
+mod peers;
 mod posix;
 mod prefetch;
 mod regional;
+mod tail;

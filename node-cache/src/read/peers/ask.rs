@@ -4,21 +4,22 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
-use larder_core::blocks::Block;
+use larder_origin::is_hedging;
 use larder_peer::{Ask, Contact, Error, Frame, Request, Want};
 use parking_lot::Mutex;
-use tokio::time::{sleep_until, timeout};
+use tokio::time::sleep_until;
 
-use super::vigil::{SILENCE_LIMIT, Verdict, Vigil};
+use super::health::Pulse;
+use super::vigil::{Verdict, Vigil};
 use super::{Peers, Standing};
 use crate::read::feed::Feed;
 use crate::read::flight::{Failure, Origin, Purpose};
-use crate::read::regional::Members;
 use crate::read::{Object, Snapshot};
 
 /// The least time that a chunk may take before it counts as lag.
@@ -27,8 +28,6 @@ const MIN_ALLOWANCE: Duration = Duration::from_millis(5);
 const TIMER_SLACK: Duration = Duration::from_millis(10);
 /// After this many referrals that came to nothing, the home has to serve the block itself.
 const MAX_REFERRALS: usize = 2;
-/// A pack's home has failed if it sends no byte for this long, whatever else it says.
-const PACK_LIMIT: Duration = Duration::from_secs(45);
 
 /// One call, and how it is going.
 struct Call {
@@ -37,6 +36,7 @@ struct Call {
     /// The peer that a referral named, if this call follows one that came to nothing.
     after: Option<Contact>,
     vigil: Mutex<Vigil>,
+    pulse: Pulse,
 }
 
 enum Ended {
@@ -89,7 +89,7 @@ impl Snapshot {
         race.run().await
     }
 
-    fn request(&self, ask: Ask, wants: Vec<Want>) -> Request {
+    pub(super) fn request(&self, ask: Ask, wants: Vec<Want>) -> Request {
         self.metrics().peers.requests.inc();
         Request {
             share: self.share,
@@ -100,70 +100,9 @@ impl Snapshot {
             wants,
         }
     }
-
-    /// What peers give of a pack's `objects`, in one call to each. No reader waits for it.
-    pub(in crate::read) async fn pack_from_peers(
-        &self,
-        pack: &Block,
-        objects: &[&Object],
-        standing: Standing,
-    ) -> Members {
-        let mut members = Members::new();
-        let Some((peers, first)) = self.cache.peers.get().zip(objects.first()) else {
-            return members;
-        };
-        for (peer, ask) in self.steps(first.entry, pack.slot(), standing) {
-            let missing: Vec<_> = objects
-                .iter()
-                .filter(|it| !members.contains_key(&it.entry))
-                .collect();
-            if missing.is_empty() {
-                break;
-            }
-            let request = self.request(
-                ask,
-                missing.iter().map(|it| want(it, 0..it.size())).collect(),
-            );
-            let read = async {
-                let silent = |_| "it is silent".to_owned();
-                let answer = timeout(
-                    2 * SILENCE_LIMIT,
-                    peers.endpoint.call(peer.address, &request),
-                );
-                let mut answer = answer.await.map_err(silent)?.map_err(|it| it.to_string())?;
-                let (mut chunks, mut advanced) = (Vec::new(), Instant::now());
-                while let Some((number, frame)) = (timeout(2 * SILENCE_LIMIT, answer.next())
-                    .await
-                    .map_err(silent)?)
-                .map_err(|it| it.to_string())?
-                {
-                    match (frame, missing.get(number)) {
-                        (Frame::Chunk(chunk), Some(object)) => {
-                            self.metrics().peers.read_bytes.inc_by(chunk.len() as u64);
-                            advanced = Instant::now();
-                            chunks.push(chunk);
-                            if chunks.iter().map(|it| it.len() as u64).sum::<u64>() == object.size()
-                            {
-                                members.insert(object.entry, std::mem::take(&mut chunks));
-                            }
-                        }
-                        (Frame::Waiting, _) if advanced.elapsed() < PACK_LIMIT => {}
-                        (Frame::Waiting, _) => return Err("it does not advance".to_owned()),
-                        _ => chunks.clear(),
-                    }
-                }
-                Ok(())
-            };
-            if let Err(why) = read.await {
-                self.metrics().peers.errors.inc();
-                peers.health.failed(&peer, why);
-            }
-        }
-        members
-    }
 }
 
-fn want(object: &Object, span: Range<u64>) -> Want {
+pub(super) fn want(object: &Object, span: Range<u64>) -> Want {
     Want {
         entry: object.entry.0,
         object: object.id,
@@ -208,17 +147,19 @@ impl<'a> Race<'a, '_> {
         let Some(call) = self.watched.clone() else {
             return now + delay;
         };
-        let mut vigil = call.vigil.lock();
+        let (mut vigil, pulse) = (call.vigil.lock(), *call.pulse.lock());
         vigil.excuse((now - due).saturating_sub(TIMER_SLACK), now);
         let (health, metrics) = (&self.peers.health, &self.snapshot.metrics().peers);
-        match vigil.verdict(delay, now) {
+        // A race may cost a second download from the source. A slow peer is still a peer.
+        let is_worth_it = is_hedging() && self.feed.flight.is_urgent();
+        match vigil.verdict(delay, pulse, now) {
             Verdict::Fine { until } => return until,
             Verdict::Slow { .. } if health.is_down(&call.peer) => {}
-            Verdict::Slow { .. } if self.peers.hedge.lock().spend() => {
+            Verdict::Slow { .. } if is_worth_it && self.peers.hedge.lock().spend() => {
                 self.hedged.push(call.clone());
             }
             Verdict::Slow { until } => return until,
-            Verdict::Failed => health.failed(&call.peer, "it is silent, or very slow"),
+            Verdict::Failed => health.failed(&call.peer, "it is silent"),
         }
         metrics.hedges.inc();
         self.move_on(&call);
@@ -237,13 +178,13 @@ impl<'a> Race<'a, '_> {
         }
         match result {
             Ok(_) if is_complete => self.peers.health.served(&call.peer),
-            Ok(Some(holder)) if is_watched && call.ask == Ask::Home => {
+            Ok(Some(holder)) if is_watched && self.referrals.len() < MAX_REFERRALS => {
                 self.referrals.push(holder.clone());
                 let has_had_enough = self.referrals.len() >= MAX_REFERRALS;
                 let again = if has_had_enough {
                     Ask::Deputy
                 } else {
-                    Ask::Home
+                    call.ask
                 };
                 self.steps.push_front((call.peer.clone(), again));
                 self.steps.push_front((holder, Ask::Copy));
@@ -278,6 +219,7 @@ impl<'a> Race<'a, '_> {
                     ask
                 },
                 after: self.referrals.last().filter(|_| ask != Ask::Copy).cloned(),
+                pulse: health.pulse(&peer),
                 vigil: Mutex::new(Vigil::new(Instant::now())),
                 peer,
             })
@@ -310,19 +252,23 @@ impl Call {
         let request = Request {
             is_urgent: feed.flight.is_urgent(),
             keeps: feed.flight.purpose == Purpose::Warming
-                || snapshot.may_keep_away(object.entry, end - at),
+                || !snapshot.is_full.load(Relaxed)
+                    && snapshot.may_keep_away(object.entry, end - at),
             failed_referral: self.after.clone(),
             ..snapshot.request(self.ask, vec![want(object, at..end)])
         };
         let typical = {
             let mut hedge = peers.hedge.lock();
-            hedge.earn();
+            if self.ask != Ask::Probe {
+                hedge.earn();
+            }
             hedge.typical().unwrap_or_default()
         };
         let mut answer = peers.endpoint.call(self.peer.address, &request).await?;
         let (mut referral, mut is_first) = (None, true);
         while let Some((_, frame)) = answer.next().await? {
             let now = Instant::now();
+            *self.pulse.lock() = now;
             if std::mem::take(&mut is_first) {
                 peers.hedge.lock().observe(now - began);
             }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fmt::Display;
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use larder_peer::{Contact, Endpoint};
@@ -19,13 +19,19 @@ const PING_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_PINGS: u32 = 300;
 /// A record that has not changed for this long is forgotten.
 const MEMORY: Duration = Duration::from_secs(120);
+/// More than there can be calls under way.
+const MAX_PULSES: usize = 8192;
 const RACES_TO_LOSE: u32 = 3;
 
 pub struct Health {
     endpoint: Endpoint,
     records: Mutex<HashMap<SocketAddr, Record>>,
+    pulses: Mutex<HashMap<SocketAddr, Weak<Mutex<Instant>>>>,
     down: Gauge,
 }
+
+/// When a peer last said anything, on any of the calls that are under way.
+pub type Pulse = Arc<Mutex<Instant>>;
 
 struct Record {
     is_down: bool,
@@ -36,12 +42,25 @@ struct Record {
 
 impl Health {
     pub fn new(endpoint: Endpoint, down: Gauge) -> Self {
-        let records = Mutex::default();
         Self {
             endpoint,
-            records,
+            records: Mutex::default(),
+            pulses: Mutex::default(),
             down,
         }
+    }
+
+    pub fn pulse(&self, peer: &Contact) -> Pulse {
+        let mut pulses = self.pulses.lock();
+        if pulses.len() >= MAX_PULSES {
+            pulses.retain(|_, pulse| pulse.strong_count() > 0);
+        }
+        let known = pulses.entry(peer.address).or_default();
+        let pulse = known
+            .upgrade()
+            .unwrap_or_else(|| Arc::new(Mutex::new(Instant::now())));
+        *known = Arc::downgrade(&pulse);
+        pulse
     }
 
     pub fn is_down(&self, peer: &Contact) -> bool {

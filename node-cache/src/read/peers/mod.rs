@@ -3,6 +3,7 @@
 
 mod ask;
 mod health;
+mod pack;
 mod route;
 mod serve;
 mod swarm;

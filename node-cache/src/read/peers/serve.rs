@@ -108,7 +108,10 @@ impl Session<'_> {
                 Instant::now(),
             )
         };
-        (request.ask == Ask::Home).then(route)?
+        // A deputy stands in for a dead home, but not for a caller who has been sent away in vain.
+        let stands_in =
+            request.ask == Ask::Deputy && request.keeps && request.failed_referral.is_none();
+        (request.ask == Ask::Home || stands_in).then(route)?
     }
 
     /// It fetches ahead as far as there is memory, but never waits for some while it holds any.

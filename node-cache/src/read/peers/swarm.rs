@@ -186,8 +186,8 @@ impl Snapshot {
         self.index().summary().bytes <= self.cache.capacity() / 20 * 19
     }
 
-    /// A large file goes from a tier whole, with its blocks that are at home there. So where not all
-    /// fits, other nodes' blocks get only the room that this node's own will never need.
+    /// Where not all fits, other nodes' blocks get only the room that this node's own will not need.
+    /// They would be written just to be evicted.
     pub(in crate::read) fn may_keep_away(&self, entry: EntryId, bytes: u64) -> bool {
         let (capacity, at_home) = (self.cache.capacity(), self.home_bytes(entry));
         let room = capacity.saturating_sub(at_home.saturating_add(at_home / 3));

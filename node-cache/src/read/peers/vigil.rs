@@ -27,6 +27,7 @@ pub struct Vigil {
     /// What its chunks have taken beyond their allowance.
     lag: Duration,
     is_waiting: bool,
+    has_begun: bool,
 }
 
 impl Vigil {
@@ -36,16 +37,18 @@ impl Vigil {
             advanced: now,
             lag: Duration::ZERO,
             is_waiting: false,
+            has_begun: false,
         }
     }
 
     pub fn heard_waiting(&mut self, now: Instant) {
-        (self.heard, self.is_waiting) = (now, true);
+        (self.heard, self.is_waiting, self.has_begun) = (now, true, true);
     }
 
     /// A peer that trickles is as slow as one that pauses. Time that it spent waiting is not its fault.
     pub fn heard_chunk(&mut self, allowance: Duration, now: Instant) {
-        if !std::mem::take(&mut self.is_waiting) {
+        let has_begun = std::mem::replace(&mut self.has_begun, true);
+        if !std::mem::take(&mut self.is_waiting) && has_begun {
             self.lag = (self.lag + (now - self.heard)).saturating_sub(allowance);
         }
         (self.heard, self.advanced) = (now, now);
@@ -56,11 +59,14 @@ impl Vigil {
         self.heard = (self.heard + time).min(now);
     }
 
-    pub fn verdict(&self, delay: Duration, now: Instant) -> Verdict {
-        let failed = (self.heard + SILENCE_LIMIT).min(self.advanced + UPSTREAM_LIMIT);
-        let slow =
-            (self.heard + delay.saturating_sub(self.lag)).min(self.advanced + UPSTREAM_DELAY);
-        if now >= failed || self.lag >= SILENCE_LIMIT {
+    /// `pulse` is when the peer last said anything, on any call. One that serves others is only busy,
+    /// and a call that it has not begun to answer may be waiting for a connection.
+    pub fn verdict(&self, delay: Duration, pulse: Instant, now: Instant) -> Verdict {
+        let alive = self.heard.max(pulse);
+        let failed = (alive + SILENCE_LIMIT).min(self.advanced + UPSTREAM_LIMIT);
+        let heard = if self.has_begun { self.heard } else { alive };
+        let slow = (heard + delay.saturating_sub(self.lag)).min(self.advanced + UPSTREAM_DELAY);
+        if now >= failed {
             Verdict::Failed
         } else if now >= slow {
             Verdict::Slow {
@@ -88,7 +94,7 @@ mod tests {
                 (0, false) => vigil.heard_chunk(ms(5), start + ms(at)),
                 _ => {}
             }
-            match vigil.verdict(ms(200), start + ms(at)) {
+            match vigil.verdict(ms(200), start, start + ms(at)) {
                 Verdict::Fine { .. } => continue,
                 Verdict::Slow { .. } => found[0].get_or_insert(at),
                 Verdict::Failed => found[1].get_or_insert(at),
@@ -98,9 +104,24 @@ mod tests {
     }
 
     #[test]
+    fn a_peer_that_answers_other_calls_has_not_failed() {
+        let (start, ms) = (Instant::now(), Duration::from_millis);
+        let (mut vigil, now) = (Vigil::new(start), start + ms(2000));
+        assert!(matches!(
+            vigil.verdict(ms(200), now, now),
+            Verdict::Fine { .. }
+        ));
+        vigil.heard_waiting(start);
+        assert!(matches!(
+            vigil.verdict(ms(200), now, now),
+            Verdict::Slow { .. }
+        ));
+    }
+
+    #[test]
     fn silence_and_trickling_are_hedged_soon_and_waiting_for_the_source_late() {
         assert_eq!(judged(u64::MAX, false), [Some(200), Some(600)]);
-        assert_eq!(judged(100, false), [Some(210), Some(700)]);
+        assert_eq!(judged(100, false), [Some(310), None]);
         assert_eq!(judged(50, true), [Some(3000), Some(45_000)]);
         assert_eq!(judged(4, false), [None, None]);
     }
