@@ -19,6 +19,8 @@ pub enum Contestant {
     RcloneCopy,
     /// Larder, read by a loader that announces nothing.
     PlainReads,
+    /// One process sends another bytes from memory: the yardstick for peers.
+    TlsStream,
 }
 
 impl Contestant {
@@ -38,6 +40,7 @@ impl Contestant {
             Contestant::Download => "parallel download",
             Contestant::RcloneCopy => "rclone copy",
             Contestant::PlainReads => "plain reads",
+            Contestant::TlsStream => "TLS stream",
         }
     }
 }

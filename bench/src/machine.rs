@@ -1,5 +1,7 @@
 //! What the benchmark needs to know of the machine, and to do to it.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 use memmap2::{Advice, MmapMut};
 
@@ -23,6 +25,17 @@ pub fn describe() -> Vec<String> {
 /// Bytes that a process has had read from a disk.
 pub fn disk_reads(pid: u32) -> Result<u64> {
     number(&format!("/proc/{pid}/io"), "read_bytes")
+}
+
+/// User and system time of this process so far.
+pub fn own_cpu_time() -> Result<Duration> {
+    let stat = std::fs::read_to_string("/proc/self/stat")?;
+    let (_, fields) = stat
+        .rsplit_once(')')
+        .context("no name in /proc/self/stat")?;
+    let ticks = fields.split_whitespace().skip(11).take(2);
+    let ticks: u64 = ticks.map(str::parse::<u64>).sum::<Result<_, _>>()?;
+    Ok(Duration::from_millis(10 * ticks))
 }
 
 /// Touches and frees `bytes` of memory.

@@ -22,7 +22,7 @@ use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum};
 
 use crate::arena::Arena;
-use crate::cases::Case;
+use crate::cases::{Case, peer_stream};
 use crate::row::{Report, Verdict};
 
 /// Measures Larder against a local folder, rclone and s3fs.
@@ -52,7 +52,13 @@ struct Args {
 }
 
 fn main() -> ExitCode {
-    match run(&Args::parse()) {
+    let mut words = std::env::args_os().skip(1);
+    let outcome = if words.next().is_some_and(|word| word == peer_stream::SEND) {
+        peer_stream::send(words)
+    } else {
+        run(&Args::parse())
+    };
+    match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("larder-bench: {error:#}");

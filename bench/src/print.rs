@@ -3,13 +3,14 @@
 use crate::entrant::Contestant;
 use crate::row::{Figure, Report, Row, Target, Verdict};
 
-const COLUMNS: [Contestant; 6] = [
+const COLUMNS: [Contestant; 7] = [
     Contestant::Larder,
     Contestant::Local,
     Contestant::Rclone,
     Contestant::S3fs,
     Contestant::RcloneCopy,
     Contestant::PlainReads,
+    Contestant::TlsStream,
 ];
 
 pub fn render(report: &Report) -> String {
@@ -85,6 +86,7 @@ fn summary(row: &Row, measurement: bool) -> Vec<String> {
         Target::TimesBestRival(times) => format!("{times} x best rival"),
         Target::OfRivalsTime(share) => format!("at most {share} of rival"),
         Target::TimesPlainReads(times) => format!("{times} x plain reads"),
+        Target::OfTlsStream(share) => format!("{share} of a TLS stream"),
         Target::AtLeast(least) => format!("at least {least} {unit}"),
         Target::Under(most) => format!("under {most} {unit}"),
     };

@@ -75,6 +75,8 @@ pub enum Target {
     OfRivalsTime(f64),
     /// At least this many times the figure of plain reads.
     TimesPlainReads(f64),
+    /// At least this share of a plain TLS stream's figure.
+    OfTlsStream(f64),
     AtLeast(f64),
     Under(f64),
 }
@@ -111,6 +113,7 @@ impl Row {
                 Ok(score),
                 Target::OfLocal(least)
                 | Target::TimesPlainReads(least)
+                | Target::OfTlsStream(least)
                 | Target::TimesBestRival(least)
                 | Target::AtLeast(least),
             ) if score >= least => (Some(score), Verdict::Met),
@@ -149,6 +152,7 @@ fn score(target: Target, figures: &[Figure]) -> Result<f64, Verdict> {
     let larder = best_of(|who| who == Contestant::Larder)?;
     match target {
         Target::OfLocal(_) => Ok(larder / best_of(|who| who == Contestant::Local)?),
+        Target::OfTlsStream(_) => Ok(larder / best_of(|who| who == Contestant::TlsStream)?),
         Target::TimesPlainReads(_) => Ok(larder / best_of(|who| who == Contestant::PlainReads)?),
         Target::TimesBestRival(_) | Target::OfRivalsTime(_) => {
             Ok(larder / best_of(Contestant::is_rival)?)
