@@ -8,6 +8,7 @@ mod metrics;
 mod node;
 mod read;
 pub mod service;
+mod store_metrics;
 mod tier;
 
 pub use error::Error;

@@ -172,6 +172,7 @@ impl Metrics {
             read_errors: plain(r, "larder_read_errors", "Reads that failed", Counter::default()),
             mounts: plain(r, "larder_mounts", "Mounted snapshots", Gauge::default()),
         };
+        r.register_collector(Box::new(crate::store_metrics::StoreMetrics));
         (metrics, tiers)
     }
 

@@ -71,7 +71,7 @@ pub struct Args {
     #[command(flatten)]
     peers: peers::Args,
 
-    /// Never ask a bucket twice for bytes that are slow in coming. LARDER_HEDGE=off does the same
+    /// Send no second request for bytes that are slow in coming. LARDER_HEDGE=off does the same
     #[arg(long)]
     no_hedge: bool,
 
