@@ -117,6 +117,17 @@ impl Arena {
         dataset: &Dataset,
         cache_size: Option<u64>,
     ) -> Result<Mounted> {
+        self.mount_with(entrant, dataset, cache_size, &[])
+    }
+
+    /// `flags` are for Larder, beside its setting.
+    pub fn mount_with(
+        &self,
+        entrant: Entrant,
+        dataset: &Dataset,
+        cache_size: Option<u64>,
+        flags: &[String],
+    ) -> Result<Mounted> {
         // s3fs is bounded through free space, which stays put only where nothing else writes.
         let in_memory = entrant.contestant == Contestant::S3fs && cache_size.is_some();
         let cache = TempDir::with_prefix_in(
@@ -137,9 +148,10 @@ impl Arena {
         };
         let rival = |command| Daemon::start(command, at.path()).map(Process::Rival);
         let process = match entrant.contestant {
-            Contestant::Local | Contestant::Download | Contestant::RcloneCopy => {
-                Ok(Process::None(dataset.folder.clone()))
-            }
+            Contestant::TlsStream
+            | Contestant::Local
+            | Contestant::Download
+            | Contestant::RcloneCopy => Ok(Process::None(dataset.folder.clone())),
             Contestant::Rclone => rival(rivals::rclone(entrant.setting, &places)),
             Contestant::S3fs => rival(rivals::s3fs(entrant.setting, &places)?),
             Contestant::Larder | Contestant::PlainReads => {
@@ -147,6 +159,7 @@ impl Arena {
                     .at(at.path())
                     .cache_dir(cache.path())
                     .args(entrant.setting.split_whitespace())
+                    .args(flags)
                     .args(cache_size.map(|bytes| format!("--disk-size={bytes}")))
                     .try_start()
                     .map(Process::Larder)
@@ -229,6 +242,14 @@ impl Mounted {
             Process::None(_) => None,
             Process::Larder(mount) => Some(mount),
             Process::Rival(daemon) => Some(daemon),
+        }
+    }
+
+    /// The sum of one of Larder's metrics.
+    pub fn metric(&self, name: &str) -> Option<f64> {
+        match &self.process {
+            Process::Larder(mount) => mount.metrics().sum(name, &[]),
+            _ => None,
         }
     }
 

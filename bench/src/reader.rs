@@ -2,15 +2,16 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use rustix::fs::OFlags;
 
-use crate::dataset::Dataset;
+use crate::dataset::{DataFile, Dataset};
 use crate::scale::{MIB, PATIENCE};
 
 #[derive(Clone, Copy)]
@@ -26,6 +27,7 @@ pub struct Workload<'a> {
     dataset: &'a Dataset,
     steps: Vec<Step>,
     threads: usize,
+    times_each: bool,
 }
 
 impl<'a> Workload<'a> {
@@ -44,6 +46,7 @@ impl<'a> Workload<'a> {
             dataset,
             steps: steps.collect(),
             threads: 1,
+            times_each: false,
         }
     }
 
@@ -60,6 +63,7 @@ impl<'a> Workload<'a> {
             dataset,
             steps: steps.collect(),
             threads: 1,
+            times_each: false,
         }
         .shuffled(0)
     }
@@ -73,13 +77,26 @@ impl<'a> Workload<'a> {
             dataset,
             steps,
             threads,
+            times_each: false,
         }
         .shuffled(epoch)
+    }
+
+    /// Its passes record how long each step took.
+    pub fn timing_each(mut self) -> Self {
+        self.times_each = true;
+        self
     }
 
     fn shuffled(mut self, seed: u64) -> Self {
         fastrand::Rng::with_seed(seed).shuffle(&mut self.steps);
         self
+    }
+
+    /// The file of each step.
+    pub fn files(&self) -> impl Iterator<Item = &DataFile> {
+        let file = |&(Step::Whole { file } | Step::Part { file, .. })| &self.dataset.files[file];
+        self.steps.iter().map(file)
     }
 
     pub fn steps(&self) -> usize {
@@ -112,6 +129,7 @@ impl<'a> Workload<'a> {
             workload: self,
             handles: paths.iter().map(|_| OnceLock::new()).collect(),
             paths,
+            flags: OFlags::empty(),
         }
     }
 
@@ -148,6 +166,7 @@ pub struct Pass {
     pub steps: usize,
     pub bytes: u64,
     pub time: Duration,
+    pub waits: Vec<Duration>,
     digest: u64,
 }
 
@@ -155,9 +174,21 @@ pub struct Reader<'a> {
     workload: &'a Workload<'a>,
     paths: Vec<PathBuf>,
     handles: Vec<OnceLock<File>>,
+    flags: OFlags,
 }
 
 impl Reader<'_> {
+    /// Opens with `O_DIRECT`.
+    pub fn direct(mut self) -> Self {
+        self.flags = OFlags::DIRECT;
+        self
+    }
+
+    fn open(&self, file: usize) -> std::io::Result<File> {
+        let flags = self.flags.bits().cast_signed();
+        (File::options().read(true).custom_flags(flags)).open(&self.paths[file])
+    }
+
     /// Takes the first `steps`, or as many as `limit` allows.
     pub fn pass(&self, steps: usize, limit: Duration) -> Result<Pass> {
         let (steps, next) = (&self.workload.steps[..steps], AtomicUsize::new(0));
@@ -171,7 +202,9 @@ impl Reader<'_> {
                 && let index = next.fetch_add(1, Ordering::Relaxed)
                 && let Some(&step) = steps.get(index)
             {
+                let began = self.workload.times_each.then(Instant::now);
                 let bytes = self.take(step, buffer)?;
+                part.waits.extend(began.map(|began| began.elapsed()));
                 part.steps += 1;
                 part.bytes += bytes.len() as u64;
                 part.digest ^= digest(index, bytes);
@@ -189,6 +222,7 @@ impl Reader<'_> {
                 pass.steps += part.steps;
                 pass.bytes += part.bytes;
                 pass.digest ^= part.digest;
+                pass.waits.extend(part.waits);
             }
             Ok(Pass {
                 time: start.elapsed(),
@@ -208,7 +242,7 @@ impl Reader<'_> {
     fn read(&self, step: Step, buffer: &mut [u8]) -> std::io::Result<usize> {
         match step {
             Step::Whole { file } => {
-                let (mut file, mut len) = (File::open(&self.paths[file])?, 0);
+                let (mut file, mut len) = (self.open(file)?, 0);
                 while let more @ 1.. = file.read(&mut buffer[len..])? {
                     len += more;
                 }
@@ -218,7 +252,7 @@ impl Reader<'_> {
                 let handle = match self.handles[file].get() {
                     Some(handle) => handle,
                     None => {
-                        let opened = File::open(&self.paths[file])?;
+                        let opened = self.open(file)?;
                         self.handles[file].get_or_init(|| opened)
                     }
                 };

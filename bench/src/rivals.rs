@@ -52,7 +52,8 @@ pub fn rclone_settings(case: Case) -> &'static [&'static str] {
         // It enforces its size only when it polls.
         Case::HalfCache => &["mount2 --vfs-cache-mode full --vfs-cache-poll-interval 100ms"],
         Case::Memory => &["mount2"],
-        Case::FirstBatch | Case::Hydration | Case::Sampler => &[],
+        Case::FirstBatch | Case::Hydration | Case::Sampler | Case::Peer => &[],
+        Case::Tail | Case::Throttled | Case::PeerFaults => &[],
     }
 }
 
@@ -80,7 +81,8 @@ pub fn s3fs_settings(case: Case) -> &'static [&'static str] {
             "max_thread_count=128,use_cache",
         ],
         Case::Memory => &["max_thread_count=10"],
-        Case::FirstBatch | Case::Hydration | Case::Sampler => &[],
+        Case::FirstBatch | Case::Hydration | Case::Sampler | Case::Peer => &[],
+        Case::Tail | Case::Throttled | Case::PeerFaults => &[],
     }
 }
 

@@ -32,6 +32,8 @@ pub struct Scale {
     /// The files of 100 KB that a job starts on.
     pub training_files: usize,
     pub sampled_files: usize,
+    /// The files of 100 KB in a store that stalls or throttles.
+    pub troubled_files: usize,
     /// A rival's pass stops at these limits, and its speed so far stands for the whole.
     pub rival_warm_pass: Duration,
     pub rival_cold_epoch: Duration,
@@ -46,6 +48,7 @@ pub const FULL: Scale = Scale {
     many_files: 1_000_000,
     training_files: 100_000,
     sampled_files: 10_000,
+    troubled_files: 12_000,
     rival_warm_pass: Duration::from_millis(400),
     rival_cold_epoch: Duration::from_secs(6),
     rival_memory_phase: Duration::from_secs(12),
@@ -58,6 +61,7 @@ pub const QUICK: Scale = Scale {
     many_files: 5_000,
     training_files: 3_000,
     sampled_files: 2_000,
+    troubled_files: 3_000,
     rival_warm_pass: Duration::from_millis(100),
     rival_cold_epoch: Duration::from_secs(1),
     rival_memory_phase: Duration::from_secs(2),

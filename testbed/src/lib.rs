@@ -12,9 +12,11 @@ mod metrics;
 pub mod page_cache;
 pub mod s3;
 mod wait;
+mod wire;
 
 pub use daemon::{Daemon, Exited, is_mounted};
 pub use larder::{LarderMount, MountCommand, free_address};
 pub use metrics::Metrics;
 pub use s3::S3Server;
 pub use wait::{holds_within, wait_until};
+pub use wire::Wire;

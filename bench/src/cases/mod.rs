@@ -3,10 +3,16 @@
 mod cold;
 mod copy;
 mod download;
+mod facets;
 mod half_cache;
 mod memory;
+mod peer;
+mod peer_faults;
+pub mod peer_stream;
 mod sampler;
 mod start;
+mod tail;
+mod throttled;
 mod warm;
 
 use std::time::Duration;
@@ -28,6 +34,10 @@ pub enum Case {
     FirstBatch,
     Hydration,
     Sampler,
+    Tail,
+    Throttled,
+    Peer,
+    PeerFaults,
 }
 
 impl Case {
@@ -40,9 +50,13 @@ impl Case {
             Case::ColdSmall => vec![cold::small(arena)],
             Case::HalfCache => vec![half_cache::run(arena)],
             Case::Memory => vec![memory::run(arena)],
-            Case::FirstBatch => vec![start::first_batch(arena)],
+            Case::FirstBatch => start::first_batch(arena),
             Case::Hydration => vec![start::hydration(arena)],
             Case::Sampler => vec![sampler::run(arena)],
+            Case::Tail => tail::run(arena),
+            Case::Throttled => throttled::run(arena),
+            Case::Peer => peer::run(arena),
+            Case::PeerFaults => peer_faults::run(arena),
         }
     }
 }

@@ -14,10 +14,22 @@ use crate::reader::{Workload, walk};
 use crate::row::{Figure, Row, Sample, Target};
 use crate::scale::{BATCH, PATIENCE, READERS};
 
-pub fn first_batch(arena: &Arena) -> Row {
+pub fn first_batch(arena: &Arena) -> Vec<Row> {
+    vec![
+        first_batch_row(arena, "plain reads", |arena| {
+            first_batch_sample(arena, false)
+        }),
+        first_batch_row(arena, "prefetched", |arena| first_batch_sample(arena, true)),
+    ]
+}
+
+fn first_batch_row(arena: &Arena, how: &str, sample: fn(&Arena) -> Result<Sample>) -> Row {
     let dataset = arena.training_set();
-    let title = format!("first batch of {} files of 100 KB", dataset.files.len());
-    let mut figures = larder(arena, &title, first_batch_sample);
+    let title = format!(
+        "first batch of {} files of 100 KB, {how}",
+        dataset.files.len()
+    );
+    let mut figures = larder(arena, &title, sample);
     // The settings that lost copied fewer files, so their times would not compare.
     let copies = arena.copies(copy::figures).iter().filter(|copy| copy.best);
     for mut copy in copies.cloned() {
@@ -54,13 +66,20 @@ fn mount(arena: &Arena) -> Result<(Mounted, Instant)> {
     Ok((mounted, start))
 }
 
-fn first_batch_sample(arena: &Arena) -> Result<Sample> {
+fn first_batch_sample(arena: &Arena, prefetches: bool) -> Result<Sample> {
     let dataset = arena.training_set();
     let workload = Workload::epoch(dataset, 0, READERS);
     let (mounted, start) = mount(arena)?;
     let mounting = start.elapsed().as_secs_f64();
     let listed = walk(mounted.path(), PATIENCE, |_| Ok(()))?;
     let walking = start.elapsed().as_secs_f64() - mounting;
+    if prefetches {
+        let batch = workload
+            .files()
+            .take(BATCH)
+            .map(|file| mounted.path().join(&file.path));
+        program::run(Command::new(&arena.larder).arg("prefetch").args(batch))?;
+    }
     let pass = workload.under(mounted.path()).pass(BATCH, PATIENCE)?;
     let (seconds, cpu) = (start.elapsed().as_secs_f64(), mounted.cpu_time());
 
@@ -72,7 +91,7 @@ fn first_batch_sample(arena: &Arena) -> Result<Sample> {
     let note = format!(
         "mounted in {mounting:.2} s, walked in {walking:.2} s, read {BATCH} files in {:.2} s; \
          {:.2} s without the walk",
-        pass.time.as_secs_f64(),
+        seconds - mounting - walking,
         seconds - walking
     );
     Ok(Sample {

@@ -1,13 +1,11 @@
 //! `--peer`: several mounts that are one cache.
 
-use std::io::{Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::io::Write;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use larder_testbed::s3::Shaping;
-use larder_testbed::{LarderMount, MountCommand, free_address, wait_until};
+use larder_testbed::{LarderMount, MountCommand, Wire, free_address, wait_until};
 use rustix::process::Signal;
 use tempfile::NamedTempFile;
 
@@ -180,41 +178,6 @@ fn a_prefetch_takes_whole_packs_from_a_peer() {
     assert!(bucket.server.counts().body_bytes <= bucket.bytes() * 11 / 10);
 }
 
-const PASS: u8 = 0;
-const CUT: u8 = 1;
-const GARBLE: u8 = 2;
-
-/// A wire to `to` that can be cut, so that nothing more gets through, or can flip bits.
-fn wire(to: SocketAddr) -> (SocketAddr, Arc<AtomicU8>) {
-    let (listener, state) = (
-        TcpListener::bind(free_address()).unwrap(),
-        Arc::new(AtomicU8::new(PASS)),
-    );
-    let (address, shared) = (listener.local_addr().unwrap(), state.clone());
-    let pump = move |mut from: TcpStream, mut into: TcpStream| {
-        let (state, mut buffer) = (shared.clone(), vec![0; 64 << 10]);
-        into.set_nodelay(true).unwrap();
-        std::thread::spawn(move || {
-            while let Ok(len @ 1..) = from.read(&mut buffer) {
-                let state = state.load(Relaxed);
-                buffer[len / 2] ^= u8::from(state == GARBLE);
-                if state != CUT && into.write_all(&buffer[..len]).is_err() {
-                    break;
-                }
-            }
-        });
-    };
-    std::thread::spawn(move || {
-        for near in listener.incoming().flatten() {
-            if let Ok(far) = TcpStream::connect(to) {
-                pump(near.try_clone().unwrap(), far.try_clone().unwrap());
-                pump(far, near);
-            }
-        }
-    });
-    (address, state)
-}
-
 /// `make bench` has how long the reads take.
 #[test]
 fn a_peer_that_is_killed_frozen_cut_off_or_garbled_fails_no_read_and_is_passed_over() {
@@ -222,8 +185,8 @@ fn a_peer_that_is_killed_frozen_cut_off_or_garbled_fails_no_read_and_is_passed_o
         let bucket = Bucket::new(400, 100_000);
         let region = Region::new(&bucket, 2);
         let mut victim = region.command(1, PLENTY, &[]).start();
-        let (through, state) = wire(region.addresses[1]);
-        let reader = region.command(0, 0, &[through]).start();
+        let wire = Wire::to(region.addresses[1]);
+        let reader = region.command(0, 0, &[wire.address]).start();
         await_peers(&reader, 1);
         let mut served = 0;
         for (number, file) in shuffled(400, 1).into_iter().enumerate() {
@@ -232,8 +195,8 @@ fn a_peer_that_is_killed_frozen_cut_off_or_garbled_fails_no_read_and_is_passed_o
                 match fault {
                     "kill" => drop(victim.kill()),
                     "freeze" => victim.signal(Signal::STOP),
-                    "cut" => state.store(CUT, Relaxed),
-                    _ => state.store(GARBLE, Relaxed),
+                    "cut" => wire.cut(),
+                    _ => wire.garble(),
                 }
             }
             bucket.check(reader.path(), file);
