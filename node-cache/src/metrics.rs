@@ -83,6 +83,7 @@ pub struct Metrics {
     pub regional: RegionalMetrics,
     pub opens: OpenMetrics,
     pub read_wait: Histogram,
+    pub reads_waiting: Gauge,
     pub read_errors: Counter,
     pub mounts: Gauge,
 }
@@ -169,6 +170,7 @@ impl Metrics {
             },
             opens: OpenMetrics { passthrough: opens("passthrough"), direct: opens("direct"), cached: opens("cached") },
             read_wait: plain(r, "larder_read_wait_seconds", "How long reads waited for the source", waits),
+            reads_waiting: plain(r, "larder_reads_waiting", "Reads that wait for the network now", Gauge::default()),
             read_errors: plain(r, "larder_read_errors", "Reads that failed", Counter::default()),
             mounts: plain(r, "larder_mounts", "Mounted snapshots", Gauge::default()),
         };

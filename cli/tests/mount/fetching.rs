@@ -30,7 +30,9 @@ fn readers_of_one_cold_file_share_one_request() {
             let (bucket, file) = (&bucket, &file);
             scope.spawn(move || bucket.check_range(file, 0, reader << 16, 1000));
         }
-        wait_until(DEADLINE, || metric(&mount, "larder_reads_total", &[]) >= 7);
+        wait_until(DEADLINE, || {
+            metric(&mount, "larder_reads_waiting", &[]) >= 7
+        });
         gate.release();
     });
     assert_eq!(bucket.server.counts().gets, 1);

@@ -225,8 +225,8 @@ impl Flight {
 
     /// A reader waits for it.
     pub fn hurry(&self) {
-        self.urgency.raise();
         self.progress.lock().is_hurried = true;
+        self.urgency.raise();
     }
 
     /// A reader waits for it, or soon will. A peer cannot be told that later.

@@ -16,7 +16,7 @@ mod upstream;
 mod warm;
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -103,7 +103,6 @@ pub struct Cache {
     pub warming: Warming,
     peers: OnceLock<Peers>,
     shares: Shares,
-    waiting_reads: AtomicUsize,
     background_checks: Semaphore,
     checks_at_open: Arc<Semaphore>,
     /// Each fetch holds a receiver.
@@ -123,7 +122,6 @@ impl Cache {
             warming: Warming::default(),
             peers: OnceLock::new(),
             shares: Shares::default(),
-            waiting_reads: AtomicUsize::new(0),
             checks_at_open: Arc::new(Semaphore::new(4)),
             background_checks: Semaphore::new(1),
             fetching: watch::Sender::new(()),

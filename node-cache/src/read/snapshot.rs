@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Instant;
 
 use bytes::Bytes;
@@ -248,11 +248,11 @@ impl Snapshot {
             return done(Some(parts));
         }
         let (snapshot, since) = (self.clone(), Instant::now());
-        self.cache.waiting_reads.fetch_add(1, Relaxed);
+        self.metrics().reads_waiting.inc();
         self.runtime().spawn(async move {
             let metrics = snapshot.metrics();
             let result = wait_for_all(pieces, metrics).await;
-            snapshot.cache.waiting_reads.fetch_sub(1, Relaxed);
+            metrics.reads_waiting.dec();
             metrics.read_wait.observe(since.elapsed().as_secs_f64());
             if let Err(failure) = &result {
                 metrics.read_errors.inc();

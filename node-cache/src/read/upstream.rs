@@ -52,7 +52,7 @@ impl Snapshot {
             let span = at..end;
             let mut sink = |chunks: &[Bytes]| at = feed.offer(at, chunks, Origin::Store);
             // Boxed, since most flights have no store and should stay small.
-            Box::pin(self.read_regional(feed.object, &span, &mut sink)).await;
+            Box::pin(self.read_regional(feed.object, &span, &feed.flight.urgency, &mut sink)).await;
         }
         self.read_source(feed, end).await
     }

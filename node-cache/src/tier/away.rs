@@ -34,11 +34,15 @@ impl Contents {
         }
     }
 
-    /// Forgets a unit's copies. `None` if that leaves nothing.
+    /// Forgets a unit's copies. `None` if the unit has to go whole.
     pub fn thin(&mut self, unit: UnitId) -> Option<Holes> {
         let Some(Unit::Large(large)) = self.units.get_mut(&unit) else {
             return None;
         };
+        // A mapping of a passed-through file outlives its close, and would read a hole as zeros.
+        if large.verdict.has_ever_passed() {
+            return None;
+        }
         let mut runs = Vec::<Range<u64>>::new();
         for number in std::mem::take(&mut large.away).iter() {
             large.readable.set(number, false);

@@ -45,6 +45,12 @@ pub struct Verdict {
     checking: tokio::sync::Mutex<()>,
 }
 
+impl Verdict {
+    pub fn has_ever_passed(&self) -> bool {
+        self.passed.lock().is_some()
+    }
+}
+
 pub enum Whole {
     Checked(WholeFile),
     Unchecked(Check),

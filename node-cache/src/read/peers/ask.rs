@@ -33,6 +33,7 @@ const MAX_REFERRALS: usize = 2;
 struct Call {
     peer: Contact,
     ask: Ask,
+    is_urgent: bool,
     /// The peer that a referral named, if this call follows one that came to nothing.
     after: Option<Contact>,
     vigil: Mutex<Vigil>,
@@ -40,7 +41,8 @@ struct Call {
 }
 
 enum Ended {
-    Peer(Arc<Call>, Result<Option<Contact>, Error>),
+    /// With the last frame that was no chunk and no heartbeat.
+    Peer(Arc<Call>, Result<Option<Frame>, Error>),
     Upstream(Result<(), Failure>),
 }
 
@@ -118,6 +120,7 @@ impl<'a> Race<'a, '_> {
         self.start_next();
         loop {
             let is_watching = self.watched.is_some();
+            let is_leisurely = self.watched.as_ref().is_some_and(|call| !call.is_urgent);
             tokio::select! {
                 biased;
                 ended = self.running.next() => match ended {
@@ -130,6 +133,13 @@ impl<'a> Race<'a, '_> {
                     self.watched = None;
                     self.start_next();
                 }
+                // The peer has to hear that a reader now waits. It joins the two calls to one download.
+                () = self.feed.flight.urgency.raised(), if is_leisurely && self.waits_for_source() => {
+                    if let Some(call) = &self.watched {
+                        self.steps.push_front((call.peer.clone(), call.ask));
+                    }
+                    self.start_next();
+                }
                 () = sleep_until(look_at.into()), if is_watching => look_at = self.look(delay, look_at),
             }
             if self.feed.at() >= self.end {
@@ -139,6 +149,12 @@ impl<'a> Race<'a, '_> {
                 return Ok(());
             }
         }
+    }
+
+    fn waits_for_source(&self) -> bool {
+        self.watched
+            .as_ref()
+            .is_some_and(|call| call.vigil.lock().is_waiting())
     }
 
     /// Returns when to look again.
@@ -166,7 +182,7 @@ impl<'a> Race<'a, '_> {
         now + delay
     }
 
-    fn note(&mut self, call: &Arc<Call>, result: Result<Option<Contact>, Error>) {
+    fn note(&mut self, call: &Arc<Call>, result: Result<Option<Frame>, Error>) {
         let is_watched = self
             .watched
             .as_ref()
@@ -178,7 +194,11 @@ impl<'a> Race<'a, '_> {
         }
         match result {
             Ok(_) if is_complete => self.peers.health.served(&call.peer),
-            Ok(Some(holder)) if is_watched && self.referrals.len() < MAX_REFERRALS => {
+            Ok(Some(Frame::Refer(holder)))
+                if is_watched
+                    && self.referrals.len() < MAX_REFERRALS
+                    && !self.peers.is_me(&holder) =>
+            {
                 self.referrals.push(holder.clone());
                 let has_had_enough = self.referrals.len() >= MAX_REFERRALS;
                 let again = if has_had_enough {
@@ -190,7 +210,13 @@ impl<'a> Race<'a, '_> {
                 self.steps.push_front((holder, Ask::Copy));
                 self.start_next();
             }
-            Ok(_) if is_watched => self.start_next(),
+            Ok(Some(Frame::Unknown)) => {
+                self.snapshot.regional.swarm().stood_down(&call.peer);
+                if is_watched {
+                    self.start_next();
+                }
+            }
+            Ok(_) if is_watched => self.move_on(call),
             Ok(_) => {}
             Err(error) => {
                 self.snapshot.metrics().peers.errors.inc();
@@ -218,6 +244,7 @@ impl<'a> Race<'a, '_> {
                 } else {
                     ask
                 },
+                is_urgent: self.feed.flight.is_urgent(),
                 after: self.referrals.last().filter(|_| ask != Ask::Copy).cloned(),
                 pulse: health.pulse(&peer),
                 vigil: Mutex::new(Vigil::new(Instant::now())),
@@ -237,20 +264,19 @@ impl<'a> Race<'a, '_> {
 }
 
 impl Call {
-    /// Gives the peer that it was referred to, if any.
     async fn make(
         &self,
         snapshot: &Snapshot,
         peers: &Peers,
         feed: &Feed<'_>,
         end: u64,
-    ) -> Result<Option<Contact>, Error> {
+    ) -> Result<Option<Frame>, Error> {
         let (object, mut at, began) = (feed.object, feed.at(), Instant::now());
         if at >= end {
             return Ok(None);
         }
         let request = Request {
-            is_urgent: feed.flight.is_urgent(),
+            is_urgent: self.is_urgent,
             keeps: feed.flight.purpose == Purpose::Warming
                 || !snapshot.is_full.load(Relaxed)
                     && snapshot.may_keep_away(object.entry, end - at),
@@ -265,7 +291,7 @@ impl Call {
             hedge.typical().unwrap_or_default()
         };
         let mut answer = peers.endpoint.call(self.peer.address, &request).await?;
-        let (mut referral, mut is_first) = (None, true);
+        let (mut last_word, mut is_first) = (None, true);
         while let Some((_, frame)) = answer.next().await? {
             let now = Instant::now();
             *self.pulse.lock() = now;
@@ -285,10 +311,9 @@ impl Call {
                     at = feed.offer(at, &[chunk], Origin::Peer);
                 }
                 Frame::Waiting => self.vigil.lock().heard_waiting(now),
-                Frame::Refer(holder) => referral = Some(holder).filter(|it| !peers.is_me(it)),
-                Frame::Lacks | Frame::Unknown | Frame::Busy => {}
+                other => last_word = Some(other),
             }
         }
-        Ok(referral)
+        Ok(last_word)
     }
 }

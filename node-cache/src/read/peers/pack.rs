@@ -81,6 +81,10 @@ impl Snapshot {
                         }
                     }
                     (Frame::Waiting, _) => {}
+                    (Frame::Unknown, _) => {
+                        self.regional.swarm().stood_down(peer);
+                        chunks.clear();
+                    }
                     _ => chunks.clear(),
                 }
             }

@@ -30,9 +30,35 @@ pub struct Situation {
     pub probes: usize,
 }
 
-/// `above` and `below` rank higher and lower than this node, best first. What none of them gives
-/// comes from the regional store or the source.
-pub fn steps<P>(above: Vec<P>, below: Vec<P>, situation: Situation) -> VecDeque<(P, Ask)> {
+/// The live nodes that rank best for a block, best first.
+pub struct Ranking<P> {
+    /// Higher than this node.
+    pub above: Vec<P>,
+    pub below: Vec<P>,
+    /// They fetch nothing, but may have it from when they did.
+    pub former: Vec<P>,
+}
+
+impl<P> Default for Ranking<P> {
+    fn default() -> Self {
+        let (above, below, former) = Default::default();
+        Self {
+            above,
+            below,
+            former,
+        }
+    }
+}
+
+/// What none of these gives comes from the regional store or the source.
+pub fn steps<P>(
+    Ranking {
+        above,
+        below,
+        former,
+    }: Ranking<P>,
+    situation: Situation,
+) -> VecDeque<(P, Ask)> {
     let Situation {
         standing,
         is_full,
@@ -52,7 +78,12 @@ pub fn steps<P>(above: Vec<P>, below: Vec<P>, situation: Situation) -> VecDeque<
         .chain(below)
         .take(if heir.is_some() { 0 } else { probes });
     let asks = fetchers.into_iter().map(|peer| (peer, Ask::Home));
-    let asks = asks.chain(probed.map(|peer| (peer, Ask::Probe)));
+    let asks = asks.chain(
+        former
+            .into_iter()
+            .chain(probed)
+            .map(|peer| (peer, Ask::Probe)),
+    );
     asks.chain(heir.map(|peer| (peer, Ask::Deputy))).collect()
 }
 
@@ -97,8 +128,33 @@ mod tests {
                 is_full,
                 probes: 2,
             };
-            let found = steps(above.chars().collect(), vec!['y', 'z'], situation);
+            let found = steps(
+                Ranking {
+                    above: above.chars().collect(),
+                    below: vec!['y', 'z'],
+                    former: Vec::new(),
+                },
+                situation,
+            );
             assert_eq!(found, expected, "{above} {standing:?} {is_full}");
         }
+    }
+
+    #[test]
+    fn a_former_home_is_asked_only_for_what_it_has() {
+        let ranking = Ranking {
+            above: vec!['a'],
+            below: vec!['y'],
+            former: vec!['f'],
+        };
+        let situation = Situation {
+            standing: Standing::Reader,
+            is_full: false,
+            probes: 1,
+        };
+        assert_eq!(
+            steps(ranking, situation),
+            [('a', Home), ('f', Probe), ('y', Probe)]
+        );
     }
 }

@@ -123,26 +123,41 @@ impl Session<'_> {
             {
                 started.push_back(found);
             }
-            let found = match started.pop_front() {
-                Some(found) => found,
-                None => {
-                    let lease = self
-                        .cache
-                        .pool(self.purpose())
-                        .lease(want.span.end - want.span.start);
-                    let lease = waiting(reply, lease).await?;
-                    self.find(want, lease).unwrap_or(Err(Frame::Lacks))
+            let mut rest = want.clone();
+            while !rest.span.is_empty() {
+                let found = match started.pop_front() {
+                    Some(found) => found,
+                    None => self.find_patiently(&rest, reply).await?,
+                };
+                let sent = match found {
+                    Ok(parts) => self
+                        .send(&rest, parts, &mut started, reply)
+                        .await?
+                        .ok_or(Frame::Lacks),
+                    Err(frame) => Err(frame),
+                };
+                match sent {
+                    Ok(end) => rest.span.start = end,
+                    Err(frame) => {
+                        reply.send(frame).await?;
+                        break;
+                    }
                 }
-            };
-            let is_sent = match found {
-                Ok(parts) => self.send(want, parts, reply).await?.ok_or(Frame::Lacks),
-                Err(frame) => Err(frame),
-            };
-            if let Err(frame) = is_sent {
-                reply.send(frame).await?;
             }
         }
         Ok(())
+    }
+
+    async fn find_patiently(&self, want: &Want, reply: &mut Reply) -> io::Result<Found> {
+        if let Some(found) = self.find(want, None) {
+            return Ok(found);
+        }
+        let lease = self
+            .cache
+            .pool(self.purpose())
+            .lease(want.span.end - want.span.start);
+        let lease = waiting(reply, lease).await?;
+        Ok(self.find(want, lease).unwrap_or(Err(Frame::Lacks)))
     }
 
     /// A deputy has memory of its own, since a home that holds some of its own may be waiting for it.
@@ -155,10 +170,10 @@ impl Session<'_> {
 
     /// The snapshot's file, if the caller may have it fetched.
     fn to_fetch(&self, want: &Want) -> Result<(&Arc<Snapshot>, Object), Frame> {
+        let snapshot = self.snapshot.as_ref().ok_or(Frame::Unknown)?;
         if !matches!(self.request.ask, Ask::Home | Ask::Deputy) {
             return Err(Frame::Lacks);
         }
-        let snapshot = self.snapshot.as_ref().ok_or(Frame::Unknown)?;
         let object = snapshot
             .index()
             .entry(EntryId(want.entry))
@@ -167,7 +182,7 @@ impl Session<'_> {
         Ok((snapshot, object.ok_or(Frame::Unknown)?))
     }
 
-    /// Starts to fetch what is missing. `None` if there is no memory for that now.
+    /// Starts to fetch what is missing, as far as there is memory now. `None` if there is none.
     fn find(&self, want: &Want, mut lease: Option<Lease>) -> Option<Found> {
         if want.size <= SMALL && want.span != (0..want.size) {
             return Some(Err(Frame::Lacks));
@@ -175,6 +190,8 @@ impl Session<'_> {
         let (cache, Request { ask, is_urgent, .. }) = (self.cache, self.request);
         let (mut parts, mut span, mut flights) =
             (Vec::new(), want.span.clone(), cache.flights.lock());
+        // A referral names an earlier caller, and a home ranks above its callers unless it has stood down.
+        let is_sure_of_order = *ask == Ask::Copy || *ask != Ask::Probe && self.snapshot.is_some();
         while !span.is_empty() {
             let (whereabouts, end) = Cache::locate(&flights, &cache.tiers, want.object, &span);
             let part = span.start..end;
@@ -184,9 +201,9 @@ impl Session<'_> {
                     parts.push(Part::Tier(tier, part));
                     continue;
                 }
-                // It may be waiting for the very node that probes.
-                Whereabouts::Flight(it) if *ask == Ask::Probe && !it.is_past_peers(&part) => {
-                    return Some(Err(Frame::Lacks));
+                // It may be waiting for the very node that calls.
+                Whereabouts::Flight(it) if !is_sure_of_order && !it.is_past_peers(&part) => {
+                    return Some(Err(self.to_fetch(want).err().unwrap_or(Frame::Lacks)));
                 }
                 Whereabouts::Flight(flight) => {
                     if *ask == Ask::Deputy {
@@ -204,14 +221,11 @@ impl Session<'_> {
                     let lend = |purpose| cache.pool(purpose).try_lease(len);
                     let lease = lease.take().or_else(|| lend(self.purpose()));
                     let lease = lease
-                        .or_else(|| lend(Purpose::Demand).filter(|_| *is_urgent && len <= SMALL))?;
-                    snapshot.launch(
-                        &mut flights,
-                        &object,
-                        part.clone(),
-                        self.purpose(),
-                        Some(lease),
-                    )
+                        .or_else(|| lend(Purpose::Demand).filter(|_| *is_urgent && len <= SMALL));
+                    if lease.is_none() {
+                        return (!parts.is_empty()).then_some(Ok(parts));
+                    }
+                    snapshot.launch(&mut flights, &object, part.clone(), self.purpose(), lease)
                 }
             };
             if *is_urgent {
@@ -222,46 +236,58 @@ impl Session<'_> {
         Some(Ok(parts))
     }
 
-    /// `None` if some part failed.
+    /// Returns how far it came, or `None` if some part failed. A caller that is slow to read does not
+    /// get to hold the memory of flights: those of `parts` and `later` are then let go.
     async fn send(
         &self,
         want: &Want,
         parts: Vec<Part>,
+        later: &mut VecDeque<Found>,
         reply: &mut Reply,
-    ) -> io::Result<Option<()>> {
-        for part in parts {
+    ) -> io::Result<Option<u64>> {
+        let (mut parts, mut at) = (parts.into_iter(), want.span.start);
+        while let Some(part) = parts.next() {
             let (Part::Tier(_, span) | Part::Flight(_, span)) = &part;
-            let mut at = span.start;
-            while at < span.end {
-                let step = at..span.end.min(at + STEP);
+            let end = span.end;
+            while at < end {
+                let step = at..end.min(at + STEP);
                 let arrived = match &part {
                     Part::Tier(..) => None,
+                    Part::Flight(flight, _) if want.size <= SMALL => {
+                        waiting(reply, flight.wait_for(&step)).await?.ok()
+                    }
                     Part::Flight(flight, _) => {
-                        Some(waiting(reply, flight.wait_for_some(&step)).await?.ok())
+                        waiting(reply, flight.wait_for_some(&step)).await?.ok()
                     }
                 };
                 let weight = (step.end - step.start).max(SERVING_BYTES / SERVING_REQUESTS as u64);
                 let turn = waiting(reply, self.peers.serving.acquire_many(weight as u32)).await?;
                 let chunks = match &part {
                     Part::Tier(tier, _) => self.read(tier, want, step).await,
-                    Part::Flight(..) => arrived.flatten(),
+                    Part::Flight(..) => arrived,
                 };
                 let Some(chunks) = chunks else {
                     return Ok(None);
                 };
-                let mut write = std::pin::pin!(reply.chunks(&chunks));
-                let quickly = timeout(TURN_LIMIT, &mut write).await;
-                drop(turn);
-                match quickly {
-                    Ok(result) => result?,
-                    Err(_) => write.await?,
-                }
                 let len = chunks.iter().map(|chunk| chunk.len() as u64).sum();
                 self.cache.metrics.peers.served_bytes.inc_by(len);
                 at += len;
+                let mut write = std::pin::pin!(reply.chunks(&chunks));
+                match timeout(TURN_LIMIT, &mut write).await {
+                    Ok(result) => result?,
+                    Err(_) => {
+                        drop((turn, part, parts));
+                        later.clear();
+                        return write.await.map(|()| Some(at));
+                    }
+                }
             }
         }
-        Ok(Some(()))
+        // What was found for later wants is of no use before the rest of this one.
+        if at < want.span.end {
+            later.clear();
+        }
+        Ok(Some(at))
     }
 
     /// It says nothing meanwhile, so a slow disk makes the caller look elsewhere.

@@ -1,6 +1,6 @@
 //! The nodes that share one snapshot, and this node's place among them.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -12,11 +12,13 @@ use larder_core::index::EntryId;
 use larder_peer::{Ask, Contact};
 
 use super::Peers;
-use super::route::{self, RANKS, Situation, Standing};
+use super::route::{self, RANKS, Ranking, Situation, Standing};
 use crate::read::{Object, Snapshot};
 
 /// A node that has just mounted the snapshot calls before the operator has told of it.
 const GUEST_TIME: Duration = Duration::from_secs(15);
+/// A node that has stood down is taken for a home again after this long, or when it calls.
+const STAND_DOWN: Duration = Duration::from_secs(30);
 const MAX_GUESTS: usize = 4096;
 /// After this many blocks that no probe found, only the next in rank is probed, and the others rarely.
 const FRUITLESS_PROBES: u32 = 64;
@@ -37,11 +39,14 @@ pub struct Swarm {
     told: Vec<Homes>,
     guests: Vec<(Contact, Instant)>,
     groups: Vec<(Option<Selection>, Members)>,
+    /// Nodes that said that they fetch nothing of it, and when: their mount has ended or not begun.
+    stood_down: HashMap<Arc<str>, Instant>,
     fruitless: u32,
 }
 
 impl Swarm {
     pub fn set(&mut self, homes: Vec<Homes>) {
+        self.stood_down.retain(|_, at| at.elapsed() < STAND_DOWN);
         let guests = self.guests.len();
         self.guests
             .retain(|(_, since)| since.elapsed() < GUEST_TIME);
@@ -77,6 +82,7 @@ impl Swarm {
 
     /// Whoever reads a file that no DatasetCache holds has mounted the snapshot.
     pub(super) fn called_by(&mut self, caller: &Contact, entry: EntryId) {
+        self.stood_down.remove(&caller.name);
         let Some((None, members)) = self.group(entry) else {
             return;
         };
@@ -86,6 +92,12 @@ impl Swarm {
         if !is_known && self.guests.len() < MAX_GUESTS {
             self.guests.push((caller.clone(), Instant::now()));
             self.regroup();
+        }
+    }
+
+    pub(super) fn stood_down(&mut self, node: &Contact) {
+        if self.stood_down.len() < MAX_GUESTS {
+            self.stood_down.insert(node.name.clone(), Instant::now());
         }
     }
 
@@ -125,26 +137,33 @@ impl Snapshot {
         layout.slot(layout.start_of(object.entry, object.size(), offset)?)
     }
 
-    /// The live nodes that rank above this one for a slot, and those below.
-    fn neighbours(&self, entry: EntryId, slot: Slot) -> (Vec<Contact>, Vec<Contact>) {
+    fn ranking(&self, entry: EntryId, slot: Slot) -> Ranking<Contact> {
+        let mut ranking = Ranking::default();
         let Some((peers, members)) = self.members(entry) else {
-            return Default::default();
+            return ranking;
         };
-        let best = ranked(&members, |(seed, _)| *seed, slot, 2 * RANKS).into_iter();
-        let is_live = |node: &&Contact| match peers.is_me(node) {
-            true => self.cache.can_be_home(),
-            false => !peers.health.is_down(node),
-        };
-        let mut best = best
-            .map(|(_, node)| node)
-            .filter(is_live)
-            .take(RANKS)
-            .cloned();
-        let above = best
-            .by_ref()
-            .take_while(|node| !peers.is_me(node))
-            .collect();
-        (above, best.collect())
+        let (swarm, mut is_past_me) = (self.regional.swarm(), false);
+        let count = 2 * RANKS + swarm.stood_down.len();
+        for (_, node) in ranked(&members, |(seed, _)| *seed, slot, count) {
+            if ranking.above.len() + ranking.below.len() + usize::from(is_past_me) == RANKS {
+                break;
+            }
+            let has_stood_down = swarm
+                .stood_down
+                .get(&node.name)
+                .is_some_and(|at| at.elapsed() < STAND_DOWN);
+            match () {
+                () if peers.is_me(node) => is_past_me = self.cache.can_be_home(),
+                () if peers.health.is_down(node) => {}
+                () if has_stood_down && ranking.former.len() < RANKS / 2 => {
+                    ranking.former.push(node.clone())
+                }
+                () if has_stood_down => {}
+                () if is_past_me => ranking.below.push(node.clone()),
+                () => ranking.above.push(node.clone()),
+            }
+        }
+        ranking
     }
 
     pub(super) fn steps(
@@ -153,20 +172,19 @@ impl Snapshot {
         slot: Slot,
         standing: Standing,
     ) -> VecDeque<(Contact, Ask)> {
-        let (above, below) = self.neighbours(entry, slot);
         let situation = Situation {
             standing,
             is_full: self.is_full.load(Relaxed),
             probes: self.regional.swarm().probes(),
         };
-        route::steps(above, below, situation)
+        route::steps(self.ranking(entry, slot), situation)
     }
 
     /// Whether another node is the home of the byte at `offset`.
     pub(in crate::read) async fn is_away(&self, object: &Object, offset: u64) -> bool {
         self.has_peers(object.entry)
             && (self.slot(object, offset).await)
-                .is_some_and(|slot| !self.neighbours(object.entry, slot).0.is_empty())
+                .is_some_and(|slot| !self.ranking(object.entry, slot).above.is_empty())
     }
 
     /// How much of the snapshot this node is the home of, if the others of `entry` are its peers.

@@ -41,6 +41,10 @@ impl Vigil {
         }
     }
 
+    pub fn is_waiting(&self) -> bool {
+        self.is_waiting
+    }
+
     pub fn heard_waiting(&mut self, now: Instant) {
         (self.heard, self.is_waiting, self.has_begun) = (now, true, true);
     }

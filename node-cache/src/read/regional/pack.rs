@@ -2,15 +2,18 @@
 //! million images then cost the store as many requests as their bytes do.
 
 use std::collections::HashMap;
+use std::future::pending;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::FutureExt;
 use larder_core::blocks::{Block, BlockStart, format};
 use larder_core::chunk;
 use larder_core::eviction::Need;
 use larder_core::index::EntryId;
+use larder_origin::Urgency;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, watch};
 
@@ -30,6 +33,7 @@ pub struct PackDownloads(Mutex<HashMap<BlockStart, PackDownload>>);
 struct Arrived {
     members: Members,
     is_over: bool,
+    urgency: Urgency,
 }
 
 #[derive(Clone)]
@@ -37,15 +41,17 @@ pub(super) struct PackDownload(watch::Receiver<Arrived>);
 
 impl PackDownload {
     /// Waits for that file, and not for those after it.
-    pub async fn member(mut self, entry: EntryId) -> Option<Vec<Bytes>> {
+    pub async fn member(mut self, entry: EntryId, urgency: &Urgency) -> Option<Vec<Bytes>> {
+        let shared = self.0.borrow().urgency.clone();
+        let hurry = urgency.raised().then(|()| {
+            shared.raise();
+            pending()
+        });
         let is_known = |arrived: &Arrived| arrived.is_over || arrived.members.contains_key(&entry);
-        self.0
-            .wait_for(is_known)
-            .await
-            .ok()?
-            .members
-            .get(&entry)
-            .cloned()
+        tokio::select! {
+            arrived = self.0.wait_for(is_known) => arrived.ok()?.members.get(&entry).cloned(),
+            never = hurry => never,
+        }
     }
 }
 
@@ -129,12 +135,19 @@ impl Snapshot {
         objects: &[Object],
         arrived: &watch::Sender<Arrived>,
     ) -> Option<Lack> {
+        let urgency = arrived.borrow().urgency.clone();
         let publish = |object: &Object, chunks| {
             arrived.send_modify(|arrived| drop(arrived.members.insert(object.entry, chunks)));
         };
         let read = async {
-            let mut reader =
-                Reader::open(self, shelf, &shelf.key(pack), 0..pack.stored_len()).await?;
+            let mut reader = Reader::open(
+                self,
+                shelf,
+                &shelf.key(pack),
+                0..pack.stored_len(),
+                &urgency,
+            )
+            .await?;
             reader.take(format::HEADER.len() as u64).await?;
             for object in objects {
                 reader.take(format::HEAD_LEN).await?;
@@ -148,7 +161,9 @@ impl Snapshot {
         };
         let lack = read.await.err();
         let salvaged = match lack {
-            Some(Lack::Absent | Lack::Damaged) => self.salvage(shelf, pack, objects).await,
+            Some(Lack::Absent | Lack::Damaged) => {
+                self.salvage(shelf, pack, objects, &urgency).await
+            }
             _ => Members::new(),
         };
         arrived.send_modify(|arrived| {

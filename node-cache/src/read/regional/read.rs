@@ -7,7 +7,7 @@ use std::sync::Arc;
 use bytes::{Bytes, BytesMut};
 use larder_core::blocks::{Block, BlockStart, Item, Key, format};
 use larder_core::chunk::{self, CHUNK};
-use larder_origin::{Body, Error, Stored};
+use larder_origin::{Body, Error, Stored, Urgency};
 
 use super::{Members, Shelf};
 use crate::metrics::RegionalMetrics;
@@ -38,11 +38,16 @@ impl<'a> Reader<'a> {
         shelf: &Shelf,
         key: &str,
         range: Range<u64>,
+        urgency: &Urgency,
     ) -> Result<Self, Lack> {
         let metrics = &snapshot.metrics().regional;
         metrics.reads.inc();
         let len = range.end - range.start;
-        let body = shelf.store.get(key, range).await.map_err(Lack::Failed)?;
+        let body = shelf
+            .store
+            .get_with(key, range, urgency.clone())
+            .await
+            .map_err(Lack::Failed)?;
         Ok(Self {
             body: body.ok_or(Lack::Absent)?,
             buffer: BytesMut::with_capacity(len as usize),
@@ -74,6 +79,7 @@ impl Snapshot {
         self: &Arc<Self>,
         object: &Object,
         span: &Range<u64>,
+        urgency: &Urgency,
         sink: &mut (impl FnMut(&[Bytes]) + Send),
     ) -> Option<()> {
         let shelf = self.regional.shelf()?.ok()?;
@@ -92,12 +98,13 @@ impl Snapshot {
                 .position(|it| it.entry == object.entry)?;
             let part = at..span.end.min(block.members[number].span.end);
             if let Some(download) = self.whole_pack(&shelf, &block).await {
-                sink(&download.member(object.entry).await?);
+                sink(&download.member(object.entry, urgency).await?);
                 return Some(());
             }
             let range = format::range_of(&block.members, number, &part)?;
             let read = async {
-                let mut reader = Reader::open(self, &shelf, &shelf.key(&block), range).await?;
+                let mut reader =
+                    Reader::open(self, &shelf, &shelf.key(&block), range, urgency).await?;
                 for number in chunk::numbers(&part) {
                     sink(&[reader.chunk(object, number).await?]);
                 }
@@ -153,6 +160,7 @@ impl Snapshot {
         shelf: &Shelf,
         pack: &Block,
         objects: &[Object],
+        urgency: &Urgency,
     ) -> Members {
         let mut newest: Vec<Stored> = Vec::new();
         let note = |stored: Stored| {
@@ -171,7 +179,7 @@ impl Snapshot {
         let mut found = HashMap::new();
         for Stored { key, size, .. } in newest {
             let read = async {
-                Reader::open(self, shelf, &key, 0..size)
+                Reader::open(self, shelf, &key, 0..size, urgency)
                     .await?
                     .take(size)
                     .await

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use futures::FutureExt;
 use larder_core::blocks::format;
 use larder_core::index::EntryId;
+use larder_origin::Urgency;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::{Duty, Errand, MAX_CULPRITS, Orders, Outcome, Trouble};
@@ -236,7 +237,9 @@ impl Job {
         let from_store = match shelf.filter(|_| from_peers.len() < missing.len()) {
             None => Members::new(),
             Some(shelf) if self.errand.duty == Duty::Write => {
-                snapshot.salvage(&shelf, pack, &self.objects).await
+                snapshot
+                    .salvage(&shelf, pack, &self.objects, &Urgency::default())
+                    .await
             }
             Some(shelf) => snapshot.read_pack(&shelf, pack).await,
         };

@@ -9,7 +9,6 @@ mod prefetch;
 mod tests;
 
 use std::collections::HashMap;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -145,7 +144,7 @@ impl Cache {
     async fn background_turn(&self, bytes: u64) -> Option<OwnedSemaphorePermit> {
         let warming = &self.warming;
         let _first = warming.pace_queue.lock().await;
-        let weight = match self.waiting_reads.load(Relaxed) {
+        let weight = match self.metrics.reads_waiting.get() {
             0 => 1,
             _ => MAX_BLOCKS / BLOCKS_BESIDE_READERS,
         };

@@ -66,3 +66,19 @@ async fn a_copy_is_passed_through_and_stays_until_it_is_closed() {
     assert_eq!(files(folder.path()).len(), 2);
     assert!(!copy(&tier, 1, LARGE, 0..LARGE));
 }
+
+#[tokio::test]
+async fn a_file_that_was_passed_through_gets_no_holes_under_a_mapping_that_outlives_its_close() {
+    use std::os::fd::AsFd;
+    let folder = tempfile::tempdir().unwrap();
+    let tier = open(folder.path(), LARGE * 3 / 2);
+    assert_eq!(store(&tier, 1, LARGE, 0..CHUNK), Stored::Kept);
+    assert!(copy(&tier, 1, LARGE, CHUNK..LARGE));
+    let passed = whole(&tier, 1).await.unwrap();
+    let mapped = std::fs::File::from(passed.as_fd().try_clone_to_owned().unwrap());
+    let bytes = || crate::tier::folder::read_exactly(&mapped, 0, LARGE).unwrap();
+    let before = bytes();
+    drop(passed);
+    assert_eq!(store(&tier, 2, LARGE, 0..LARGE), Stored::MadeWhole);
+    assert!(bytes() == before);
+}
