@@ -99,7 +99,7 @@ impl Source {
         }
         Download(match &self.0 {
             Place::Bucket(bucket) => {
-                State::Bucket(bucket::Read::new(bucket, object, range, urgency))
+                State::Bucket(Box::new(bucket::Read::new(bucket, object, range, urgency)))
             }
             Place::Folder(folder) => State::Folder(folder::Read::new(folder, object, range)),
         })
@@ -116,7 +116,7 @@ impl fmt::Debug for Source {
 pub struct Download(State);
 
 enum State {
-    Bucket(bucket::Read),
+    Bucket(Box<bucket::Read>),
     Folder(folder::Read),
     Failed(Error),
 }

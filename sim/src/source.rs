@@ -162,7 +162,10 @@ impl World {
 
     pub fn throttled(&mut self, download: &Download) {
         let limit = &mut self.nodes[download.want.node].client.limit;
-        limit.throttled(None, self.clock.instant());
+        match download.tries {
+            0 => limit.throttled(None, self.clock.instant()),
+            _ => limit.throttled_again(),
+        }
         self.close(download);
         let pause = (BACKOFF * (1 << download.tries.min(5))).mul_f64(self.random.f64());
         (self.clock).after(pause, Event::Retry(download.want, download.tries + 1));

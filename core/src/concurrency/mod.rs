@@ -1,8 +1,8 @@
 //! How many requests a store gets at once, from its throttling and its latency.
 //!
 //! The limit starts wide, so a healthy store is never waited for. Each throttled request takes one
-//! off it, which leaves as many as the store accepted. It then tries one more now and then, and
-//! grows faster the longer that goes well.
+//! off it, which leaves as many as the store accepted, but a stray one changes nothing. It then
+//! tries one more now and then, and grows faster the longer that goes well.
 
 #[cfg(test)]
 mod tests;
@@ -33,6 +33,8 @@ const LONGEST_REST: Duration = Duration::from_secs(5);
 #[derive(Clone, Debug)]
 pub struct Limit {
     limit: usize,
+    /// Where the last first refusal left the limit, or [`MOST`] if none is remembered.
+    accepted: usize,
     running: usize,
     growth: Growth,
     round: Round,
@@ -70,6 +72,7 @@ impl Limit {
     pub fn new() -> Self {
         Self {
             limit: START,
+            accepted: MOST,
             running: 0,
             growth: Growth::Free,
             round: Round::default(),
@@ -107,6 +110,7 @@ impl Limit {
         let is_old = |at: &mut Instant| now.duration_since(*at) >= MEMORY;
         if self.lowered.take_if(is_old).is_some() {
             (self.limit, self.growth) = (self.limit.max(START), Growth::Free);
+            self.accepted = MOST;
         }
         let has_room = self.running < self.limit;
         if has_room {
@@ -138,10 +142,19 @@ impl Limit {
         }
     }
 
-    /// The store refused a request as one too many.
+    /// The store refused a request as one too many, and had not refused that one before.
     pub fn throttled(&mut self, retry_after: Option<Duration>, now: Instant) {
-        let reached = self.limit.min(self.peak());
+        let mut reached = self.limit.min(self.peak());
+        if self.lowered.is_none() {
+            // Healthy stores refuse one now and then, so it counts only once a second follows.
+            if !self.is_throttling(now) {
+                self.throttled = Some(now);
+                return;
+            }
+            reached = reached.saturating_sub(1);
+        }
         self.limit = reached.saturating_sub(1).max(1);
+        self.accepted = self.limit;
         (self.lowered, self.throttled) = (Some(now), Some(now));
         self.growth = Growth::Careful(0);
         self.round.answers = 0;
@@ -149,6 +162,16 @@ impl Limit {
             // It refuses even one, so this tells nothing of how many it will take afterwards.
             self.growth = Growth::Free;
             self.resting_until = retry_after.map(|rest| now + rest.min(LONGEST_REST));
+        }
+    }
+
+    /// The store refused a request once more. That may be about its object and not the load, so it
+    /// only takes back growth, which a queue full of retries would otherwise never check.
+    pub fn throttled_again(&mut self) {
+        if self.limit > self.accepted {
+            self.limit -= 1;
+            self.growth = Growth::Careful(0);
+            self.round.answers = 0;
         }
     }
 

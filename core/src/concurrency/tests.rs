@@ -13,10 +13,12 @@ type Reply = (bool, Duration);
 struct Run {
     limit: Limit,
     now: Instant,
-    /// When each request ends, whether it was accepted, and how long it took.
-    under_way: BinaryHeap<Reverse<(Instant, Reply)>>,
+    /// When each request ends, whether it was accepted, how long it took, and its earlier refusals.
+    under_way: BinaryHeap<Reverse<(Instant, Reply, u32)>>,
     sent: u32,
     throttled: u32,
+    /// When each refused request is due again, and how often it has been refused.
+    retries: BinaryHeap<Reverse<(Instant, u32)>>,
 }
 
 impl Run {
@@ -27,6 +29,7 @@ impl Run {
             under_way: BinaryHeap::new(),
             sent: 0,
             throttled: 0,
+            retries: BinaryHeap::new(),
         }
     }
 
@@ -35,21 +38,36 @@ impl Run {
     fn read(&mut self, count: u32, readers: usize, store: impl Fn(usize) -> Reply) -> Duration {
         let (began, mut done) = (self.now, 0);
         while done < count {
-            while self.limit.running() < readers && self.limit.try_start(self.now) {
+            loop {
+                let is_due = self.retries.peek().is_some_and(|it| it.0.0 <= self.now);
+                let has_reader = is_due || self.limit.running() + self.retries.len() < readers;
+                if !has_reader || !self.limit.try_start(self.now) {
+                    break;
+                }
+                let refusals = if is_due {
+                    self.retries.pop().unwrap().0.1
+                } else {
+                    0
+                };
                 let serving = self.under_way.iter().filter(|request| request.0.1.0);
                 let (is_accepted, wait) = store(serving.count());
                 self.sent += 1;
                 // Within a tenth either way, so that requests do not keep in step.
                 let wait = wait * (900 + self.sent * 7919 % 201) / 1000;
-                (self.under_way).push(Reverse((self.now + wait, (is_accepted, wait))));
+                (self.under_way).push(Reverse((self.now + wait, (is_accepted, wait), refusals)));
             }
-            let Reverse((end, (is_accepted, wait))) = self.under_way.pop().unwrap();
+            let Reverse((end, (is_accepted, wait), refusals)) = self.under_way.pop().unwrap();
             self.now = end;
             if is_accepted {
                 self.limit.answered(Some(wait), end);
                 done += 1;
             } else {
-                self.limit.throttled(None, end);
+                match refusals {
+                    0 => self.limit.throttled(None, end),
+                    _ => self.limit.throttled_again(),
+                }
+                let pause = Duration::from_millis(40 << refusals.min(5));
+                self.retries.push(Reverse((end + pause, refusals + 1)));
                 self.throttled += 1;
             }
             self.limit.finish();
@@ -165,4 +183,38 @@ fn only_a_burst_to_new_heights_is_spread_and_only_over_milliseconds() {
     assert_eq!(burst(UNSPACED), None);
     assert_eq!(burst(48), Some(Duration::from_millis(10)));
     assert_eq!(burst(48), None);
+}
+
+#[test]
+fn stray_refusals_cost_the_next_job_nothing_and_two_in_a_row_both_count() {
+    let mut run = Run::new();
+    run.read(100, 8, healthy);
+    for _ in 0..3 {
+        run.now += WARY;
+        run.limit.throttled(None, run.now);
+        assert_eq!(run.limit.get(), START);
+    }
+    let mut twice = run.limit.clone();
+    twice.throttled(None, run.now + WARY / 2);
+    (0..100).for_each(|_| twice.throttled_again());
+    assert_eq!(twice.get(), 6);
+    assert!(run.read(256, 256, healthy) < LATENCY * 2);
+}
+
+#[test]
+fn first_refusals_find_a_ceiling_that_comes_after_a_wide_burst() {
+    for (ceiling, readers) in [(4, 24), (16, 64), (16, 256)] {
+        let mut run = Run::new();
+        run.read(256, 256, healthy);
+        let store = |serving| (serving < ceiling, LATENCY);
+        run.read(3000, readers, store);
+        run.throttled = 0;
+        let took = run.read(10_000, readers, store);
+        let (used, limit) = (efficiency(10_000, ceiling, took), run.limit.get());
+        assert!(
+            used > 0.95 && limit <= ceiling + 2 && run.throttled < 250,
+            "{ceiling} of {readers}: {used} used, limit {limit}, {} throttled",
+            run.throttled
+        );
+    }
 }

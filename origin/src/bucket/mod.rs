@@ -48,6 +48,7 @@ pub(crate) struct Bucket {
     role: Role,
     dialect: &'static dyn Dialect,
     client: Client,
+    /// Outlasts a rotation of the credentials: the tenant is the same.
     traffic: Arc<Traffic>,
     anonymous: bool,
     /// A region from the environment is only a first guess. One from the spec is not.
@@ -74,8 +75,9 @@ impl Bucket {
         let session = Session::new(dialect, role, location, credentials, spec.anonymous, None);
         session.signer.as_ref().map_err(Error::clone)?;
         let identity = dialect.identity(&session.location);
+        let credentials = (!spec.anonymous).then_some(&session.credentials);
         Ok(Self {
-            traffic: Traffic::of(&identity),
+            traffic: Traffic::of(&identity, &spec.url.prefix, credentials),
             identity,
             strategy: dialect.strategy(&session.location),
             needs_serial: AtomicBool::new(false),

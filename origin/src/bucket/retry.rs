@@ -9,6 +9,7 @@ use crate::{Error, ErrorKind};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(4);
+const LONGEST_THROTTLED: Duration = Duration::from_secs(120);
 
 /// A try that went wrong.
 #[derive(Debug)]
@@ -53,6 +54,8 @@ pub(crate) struct Patience {
     /// No try begins later than this after the first.
     budget: Duration,
     pub first_byte: Duration,
+    /// Throttling is waited out for this long from the first refusal, whoever else is served.
+    throttled: Duration,
 }
 
 impl Patience {
@@ -62,7 +65,10 @@ impl Patience {
     pub const LISTING: Self = Self::new(12, 150, 120);
     pub const READING: Self = Self::new(12, 30, 10);
     /// For a read of a regional store, which has the source behind it.
-    pub const FETCHING: Self = Self::new(4, 1, 5);
+    pub const FETCHING: Self = Self {
+        throttled: Duration::from_secs(5),
+        ..Self::new(4, 1, 5)
+    };
 
     /// The answer to an upload comes only after its last byte, which may go at 256 KiB a second.
     pub const fn writing(len: usize) -> Self {
@@ -74,6 +80,7 @@ impl Patience {
             tries,
             budget: Duration::from_secs(budget),
             first_byte: Duration::from_secs(first_byte),
+            throttled: LONGEST_THROTTLED,
         }
     }
 
@@ -111,6 +118,8 @@ pub(super) struct Tries {
     pub patience: Patience,
     failures: u32,
     began: Instant,
+    /// Unlike `began`, it never moves.
+    first_throttled: Option<Instant>,
 }
 
 impl Tries {
@@ -119,7 +128,12 @@ impl Tries {
             patience,
             failures: 0,
             began: Instant::now(),
+            first_throttled: None,
         }
+    }
+
+    pub fn was_throttled(&self) -> bool {
+        self.first_throttled.is_some()
     }
 
     /// Takes time in our own queue, while that moved, off what has been spent.
@@ -132,7 +146,7 @@ impl Tries {
         self.failures += 1;
         let (patience, jitter) = (self.patience, fastrand::f64());
         let mut pause = patience.pause(failure.again, self.failures, self.began.elapsed(), jitter);
-        // A store that throttles this request but serves others will come to it.
+        // A store that throttles this request but serves others may come to it, or never will.
         if let Again::Calmer(asked) = failure.again {
             let has_served = traffic.progress().is_some_and(|at| at >= self.began);
             if has_served {
@@ -143,6 +157,11 @@ impl Tries {
                 let asked = asked.unwrap_or_default().min(patience.standstill());
                 pause = Some(backoff(self.failures, jitter) + asked);
             }
+            let spent = self
+                .first_throttled
+                .get_or_insert_with(Instant::now)
+                .elapsed();
+            pause = pause.filter(|&pause| spent + pause <= patience.throttled);
         }
         match pause {
             Some(pause) => {
@@ -157,7 +176,36 @@ impl Tries {
 
 #[cfg(test)]
 mod tests {
+    use futures::FutureExt;
+
     use super::*;
+    use crate::Urgency;
+
+    #[tokio::test]
+    async fn throttling_is_waited_out_only_so_long_however_well_others_are_served() {
+        let traffic = Traffic::of("serving", "", None);
+        let mut other = traffic
+            .enter(&Urgency::urgent(), LONGEST_PAUSE)
+            .await
+            .unwrap();
+        for (patience, seconds, goes_on) in [
+            (Patience::FETCHING, 2, true),
+            (Patience::FETCHING, 5, false),
+            (Patience::READING, 100, true),
+            (Patience::READING, 120, false),
+            (Patience::writing(0), 120, false),
+        ] {
+            let mut tries = Tries::begin(patience);
+            tries.first_throttled = Some(Instant::now() - Duration::from_secs(seconds));
+            other.answered(None, true);
+            let failure = Failure {
+                error: Error::new(ErrorKind::Throttled, String::new()),
+                again: Again::Calmer(None),
+            };
+            let has_failed = matches!(tries.after(failure, &traffic).now_or_never(), Some(Err(_)));
+            assert_eq!(!has_failed, goes_on, "{patience:?} after {seconds} s");
+        }
+    }
 
     #[test]
     fn pauses_double_obey_the_store_and_end() {

@@ -14,10 +14,11 @@ use crate::{Error, ErrorKind, Urgency};
 impl Bucket {
     pub(super) async fn turn(&self, tries: &mut Tries, urgency: &Urgency) -> Result<Slot, Failure> {
         let (queued, patience) = (Instant::now(), tries.patience.standstill());
-        if let Some(slot) = self.traffic.enter(urgency, patience).await {
+        if let Some(mut slot) = self.traffic.enter(urgency, patience).await {
             if let Some(progress) = self.traffic.progress() {
                 tries.overlook(progress.saturating_duration_since(queued));
             }
+            slot.was_throttled = tries.was_throttled();
             return Ok(slot);
         }
         let (kind, what, fix) = if self.traffic.is_throttling() {
@@ -41,7 +42,12 @@ impl Bucket {
     ) -> Result<T, Failure> {
         let slot = self.turn(tries, urgency).await?;
         self.traffic.earn();
-        self.traffic.race(urgency, open(slot), open).await
+        let was_throttled = slot.was_throttled;
+        let hedge = |mut slot: Slot| {
+            slot.was_throttled = was_throttled;
+            open(slot)
+        };
+        self.traffic.race(urgency, open(slot), hedge).await
     }
 
     /// As [`Self::send`], and the limit learns from the answer.

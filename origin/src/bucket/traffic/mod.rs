@@ -1,12 +1,13 @@
-//! All of this process's requests to one bucket: how many run at once, and which goes next.
+//! One tenant's requests to one prefix of a bucket: how many run at once, and which goes next.
 
 mod race;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, LazyLock, Weak};
 use std::time::Duration;
 
 use larder_core::concurrency::{Limit, START};
@@ -17,12 +18,14 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 pub use self::race::{is_hedging, turn_off_hedging};
 use super::retry::{Again, Failure};
-use crate::{ErrorKind, Urgency};
+use crate::{Credentials, ErrorKind, Urgency};
 
 /// One in this many turns goes to the background, so that readers cannot starve uploads.
 const BACKGROUND_TURN: u64 = 8;
 
-static STORES: Mutex<BTreeMap<String, Weak<Traffic>>> = Mutex::new(BTreeMap::new());
+/// By a hash, so that no credential is kept here.
+static STORES: Mutex<BTreeMap<u64, Weak<Traffic>>> = Mutex::new(BTreeMap::new());
+static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 static HEDGES: AtomicU64 = AtomicU64::new(0);
 static HEDGES_WON: AtomicU64 = AtomicU64::new(0);
 static THROTTLED: AtomicU64 = AtomicU64::new(0);
@@ -89,10 +92,16 @@ impl State {
 }
 
 impl Traffic {
-    /// The one for that endpoint and bucket.
-    pub fn of(identity: &str) -> Arc<Self> {
+    /// The one for that endpoint and bucket, prefix and credentials. S3 throttles by prefix and
+    /// gateways by key, so one tenant's refusals say nothing of another's.
+    pub fn of(identity: &str, prefix: &str, credentials: Option<&Credentials>) -> Arc<Self> {
+        let keys = credentials.map(|credentials| match credentials {
+            Credentials::Keys(keys) => Some(keys),
+            Credentials::Ambient => None,
+        });
+        let key = HASHER.hash_one((identity, prefix, keys));
         let mut stores = STORES.lock();
-        if let Some(traffic) = stores.get(identity).and_then(Weak::upgrade) {
+        if let Some(traffic) = stores.get(&key).and_then(Weak::upgrade) {
             return traffic;
         }
         stores.retain(|_, traffic| traffic.strong_count() > 0);
@@ -105,7 +114,7 @@ impl Traffic {
             turns: 0,
             progress: None,
         })));
-        stores.insert(identity.to_owned(), Arc::downgrade(&traffic));
+        stores.insert(key, Arc::downgrade(&traffic));
         traffic
     }
 
@@ -178,6 +187,8 @@ pub(super) struct Slot {
     ticket: u64,
     sent: Instant,
     longest_silence: Duration,
+    /// An earlier try was throttled, and the limit has heard of that.
+    pub was_throttled: bool,
 }
 
 impl Slot {
@@ -187,6 +198,7 @@ impl Slot {
             ticket,
             sent: Instant::now(),
             longest_silence: Duration::ZERO,
+            was_throttled: false,
         }
     }
 
@@ -197,7 +209,10 @@ impl Slot {
         match failure.map(|failure| (failure.again, failure.error.kind())) {
             Some((Again::Calmer(retry_after), _)) => {
                 THROTTLED.fetch_add(1, Relaxed);
-                state.limit.throttled(retry_after, now.into_std());
+                match self.was_throttled {
+                    false => state.limit.throttled(retry_after, now.into_std()),
+                    true => state.limit.throttled_again(),
+                }
             }
             None | Some((_, ErrorKind::Changed)) => {
                 let wait = is_read.then(|| now - self.sent);

@@ -9,6 +9,9 @@ use larder_testbed::s3::{Fault, Gate, Shaping};
 use larder_testbed::{S3Server, content};
 
 use super::*;
+use crate::bucket::Bucket;
+use crate::dialect::S3;
+use crate::spec::Role;
 use crate::{Credentials, Error, ObjectRef, Source, SourceSpec, Store};
 
 const SIZE: u64 = 300_000;
@@ -41,6 +44,10 @@ impl Rig {
             },
             server,
         }
+    }
+
+    fn traffic(&self) -> Arc<Traffic> {
+        Traffic::of(self.source.identity(), "", None)
     }
 
     /// One fault for each of the next requests. Gives the ranges that are asked for.
@@ -92,10 +99,7 @@ async fn a_held_request_and_then_a_held_body_are_overtaken_with_what_is_left() {
         rig.check(as_store).await;
         assert_eq!(asked.lock()[..3], [0..SIZE, 0..SIZE, 0..SIZE]);
         assert!(asked.lock()[3].start <= 1000 && stats().hedges_won > won);
-        assert_eq!(
-            Traffic::of(rig.source.identity()).0.lock().limit.running(),
-            0
-        );
+        assert!(rig.traffic().progress().is_some() && !rig.traffic().is_busy());
     }
 }
 
@@ -128,7 +132,7 @@ async fn is_hedged(traffic: &Arc<Traffic>, urgency: &Urgency, silence: Duration)
 
 #[tokio::test]
 async fn the_background_is_hedged_late_unless_raised_and_a_throttling_store_never() {
-    let (traffic, urgency) = (Traffic::of("patient"), Urgency::default());
+    let (traffic, urgency) = (Traffic::of("patient", "", None), Urgency::default());
     let long = Duration::from_millis(800);
     traffic.0.lock().hedge.observe(Duration::from_millis(1));
     assert!(!is_hedged(&traffic, &urgency, long).await);
@@ -142,9 +146,9 @@ async fn the_background_is_hedged_late_unless_raised_and_a_throttling_store_neve
 
 #[tokio::test]
 async fn the_urgent_and_the_raised_go_first_and_one_who_leaves_takes_no_room() {
-    let (traffic, patience) = (Traffic::of("narrow"), Duration::from_secs(60));
+    let (traffic, patience) = (Traffic::of("narrow", "", None), Duration::from_secs(60));
     let now = std::time::Instant::now();
-    traffic.0.lock().limit.throttled(None, now);
+    (0..2).for_each(|_| traffic.0.lock().limit.throttled(None, now));
     let urgencies = [false, false, true, true].map(|is_urgent| match is_urgent {
         true => Urgency::urgent(),
         false => Urgency::default(),
@@ -200,4 +204,46 @@ async fn reads_and_uploads_of_one_bucket_share_its_limit() {
     rig.server.reset_counts();
     join_all((0..200).map(|_| rig.check(false))).await;
     assert!(rig.server.counts().gets < 240, "{:?}", rig.server.counts());
+}
+
+#[tokio::test]
+async fn an_object_that_is_always_throttled_fails_its_fetch_and_costs_the_others_nothing() {
+    let rig = Rig::new().await;
+    (rig.server).on_request(|request| (request.key == b"x").then_some(Fault::Status(503)));
+    let others = async { while rig.store.size("other").await.is_ok() {} };
+    let error = tokio::select! {
+        size = timeout(Duration::from_secs(60), rig.store.size("x")) => size.unwrap().unwrap_err(),
+        () = others => panic!("the others failed"),
+    };
+    assert_eq!(error.kind(), ErrorKind::Throttled);
+    assert_eq!(rig.traffic().0.lock().limit.get(), START);
+}
+
+#[tokio::test]
+async fn only_those_with_the_same_prefix_and_credentials_share_a_limit() {
+    let server = S3Server::start("b");
+    let keys = |id: &str| {
+        let keys = [("AWS_ACCESS_KEY_ID", id), ("AWS_SECRET_ACCESS_KEY", "s")];
+        Credentials::Keys(keys.map(|(name, value)| (name.into(), value.into())).into())
+    };
+    let open = async |prefix, id| {
+        let spec = SourceSpec {
+            url: server.url(prefix).parse().unwrap(),
+            endpoint: Some(server.endpoint()),
+            region: None,
+            anonymous: false,
+        };
+        Bucket::open(&S3, Role::Source, spec, keys(id))
+            .await
+            .unwrap()
+    };
+    let ours = open("a", "us").await;
+    for (prefix, id, shares) in [("a/", "us", true), ("b", "us", false), ("a", "them", false)] {
+        let other = open(prefix, id).await;
+        assert_eq!(
+            Arc::ptr_eq(&ours.traffic, &other.traffic),
+            shares,
+            "{prefix} {id}"
+        );
+    }
 }
