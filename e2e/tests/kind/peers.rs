@@ -21,6 +21,7 @@ fn read_on_both(team: &Team, all: &Hashes, bytes: usize) {
     });
 
     let served = team.bucket.traffic().bytes;
+    println!("the source sent {served} bytes of {bytes}");
     assert!((bytes..=bytes + bytes / 10).contains(&served), "{served}");
 }
 
@@ -70,7 +71,7 @@ fn a_gated_job_on_a_spread_cache_with_no_store_sends_the_source_no_request() {
 /// What a port answers to a line of HTTP.
 fn dial(pod: &Pod, ip: &str, port: u16) -> Result<String, String> {
     let request = r"printf 'GET /healthz HTTP/1.0\r\n\r\n'; sleep 2";
-    let script = format!("({request}) | timeout 20 nc -w 5 {ip} {port} | tr -cd '[:print:]'");
+    let script = format!("({request}) | timeout 20 nc -w 5 {ip} {port} | tr -cd ' -~'");
     pod.sh(&script)
 }
 

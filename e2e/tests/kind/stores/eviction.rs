@@ -84,6 +84,7 @@ fn recency_priority_pin_and_expiry_each_decide_and_nothing_else_is_harmed() {
     });
 
     let peak = region.store.peak_bytes();
+    println!("the store held at most {peak} bytes of {CAPACITY}");
     assert!((2 * EACH..=CAPACITY).contains(&peak), "{peak}");
     region.holds("two", |bytes| (2 * EACH..CAPACITY).contains(&bytes));
     region.ready_when(|status| {

@@ -58,6 +58,7 @@ fn with_the_nodes_wiped_the_store_alone_serves_small_files_in_few_requests() {
     assert!(traffic.bytes > FILES * 100_000, "{}", traffic.bytes);
     // The operator lists the store all the while, whether or not anything reads.
     traffic.requests.retain(|line| !line.contains("list-type"));
+    println!("{} requests for {FILES} files", traffic.requests.len());
     assert!(
         traffic.requests.len() < FILES / 20,
         "{:#?}",
@@ -117,6 +118,7 @@ fn hydration_keeps_to_the_rate_and_resumes_after_the_operator_and_a_daemon_are_k
 
     cache.ready();
     let bytes = early + team.bucket.traffic().bytes;
+    println!("the source sent {bytes} bytes of {BYTES}");
     assert!((BYTES..BYTES + BYTES / 10).contains(&bytes), "{bytes}");
     team.assert_warm(FIRST, &all);
     release::scale_operator(2);
