@@ -43,8 +43,14 @@ pub struct Reply {
 impl Reply {
     /// The next chunks, which may run on into the wants that follow.
     pub async fn chunks(&mut self, chunks: &[Bytes]) -> io::Result<()> {
-        for chunk in chunks {
-            self.send(Frame::Chunk(chunk.clone())).await?;
+        self.summed(chunks, &[]).await
+    }
+
+    /// The same, with the checksums that the first of them were stored with.
+    pub async fn summed(&mut self, chunks: &[Bytes], sums: &[Sum]) -> io::Result<()> {
+        for (number, chunk) in chunks.iter().enumerate() {
+            self.put(Frame::Chunk(chunk.clone()), sums.get(number).copied())
+                .await?;
         }
         Ok(())
     }
@@ -52,6 +58,10 @@ impl Reply {
     /// Waits while 256 KiB are unsent. Fails once the caller has gone or stopped reading, and on a
     /// frame that does not fit the request. Cancel safe.
     pub async fn send(&mut self, frame: Frame) -> io::Result<()> {
+        self.put(frame, None).await
+    }
+
+    async fn put(&mut self, frame: Frame, sum: Option<Sum>) -> io::Result<()> {
         let len = match &frame {
             Frame::Chunk(bytes) => bytes.len(),
             _ => 0,
@@ -60,7 +70,7 @@ impl Reply {
         let room = room.await.map_err(|_| gone())?;
         let place = self.progress.pass(&frame).map_err(io::Error::other)?;
         let sum = match (place, &frame) {
-            (Some(place), Frame::Chunk(bytes)) => place.sum(bytes),
+            (Some(place), Frame::Chunk(bytes)) => sum.unwrap_or_else(|| place.sum(bytes)),
             _ => Sum::default(),
         };
         room.forget();

@@ -85,12 +85,14 @@ impl Fetch {
     ) -> Result<Stored, Failure> {
         let (snapshot, flight) = (&self.snapshot, &self.flight);
         let (mut bytes, mut sums) = (Vec::new(), Vec::new());
-        // Checksums are taken as the bytes arrive, while they are in the processor's cache.
+        // Checksums are taken as the bytes arrive, while they are in the processor's cache, unless
+        // they are likely to be a peer's and not to be kept.
+        let is_eager =
+            !snapshot.has_peers(object.entry) || snapshot.may_keep_away(object.entry, flight.len());
         let sink = |chunks: &[Bytes]| {
-            for chunk in chunks {
-                let number = flight.span.start / CHUNK + bytes.len() as u64;
-                sums.push(checksum(object.id, number, chunk));
-                bytes.push(chunk.clone());
+            bytes.extend_from_slice(chunks);
+            if is_eager {
+                add_sums(flight, &bytes, &mut sums);
             }
         };
         let standing = match flight.purpose {
@@ -141,9 +143,10 @@ impl Fetch {
         })
     }
 
-    async fn store(&self, size: u64, bytes: Vec<Bytes>, sums: Vec<Sum>, need: Need) -> Stored {
+    async fn store(&self, size: u64, bytes: Vec<Bytes>, mut sums: Vec<Sum>, need: Need) -> Stored {
         let (snapshot, flight) = (self.snapshot.clone(), self.flight.clone());
         let write = move || {
+            add_sums(&flight, &bytes, &mut sums);
             let chunks = Chunks {
                 object: flight.object,
                 size,
@@ -156,4 +159,13 @@ impl Fetch {
         let stored = self.snapshot.write(self.flight.purpose, write).await;
         stored.unwrap_or(Stored::Refused)
     }
+}
+
+/// For those of the flight's `chunks` that have none yet.
+fn add_sums(flight: &Flight, chunks: &[Bytes], sums: &mut Vec<Sum>) {
+    let new = chunks
+        .iter()
+        .zip(flight.span.start / CHUNK..)
+        .skip(sums.len());
+    sums.extend(new.map(|(chunk, number)| checksum(flight.object, number, chunk)));
 }

@@ -67,6 +67,22 @@ impl Folder {
         Ok(units)
     }
 
+    /// `None` unless the kernel can open it without the disk, which takes Linux 5.12.
+    pub fn open_if_known(&self, unit: UnitId, part: Part) -> Option<OwnedFd> {
+        let (flags, cached) = (
+            OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NOFOLLOW | OFlags::NOATIME,
+            rustix::fs::ResolveFlags::CACHED,
+        );
+        rustix::fs::openat2(
+            &*self.fd.read(),
+            file_name(unit, part),
+            flags,
+            Mode::empty(),
+            cached,
+        )
+        .ok()
+    }
+
     /// Whether a file of the unit is gone for certain.
     pub fn lacks(&self, unit: UnitId) -> bool {
         [Part::Data, Part::Toc].into_iter().any(|part| {

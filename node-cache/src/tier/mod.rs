@@ -8,6 +8,7 @@ mod contents;
 mod folder;
 mod homes;
 mod keep;
+mod peek;
 mod restore;
 mod store;
 #[cfg(test)]

@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use larder_core::chunk::{CHUNK, SMALL};
+use larder_core::chunk::{CHUNK, SMALL, Sum};
 use larder_core::eviction::Holder;
 use larder_core::index::EntryId;
 use larder_core::referral::{Referrals, SERVING_BYTES, SERVING_REQUESTS};
@@ -22,8 +22,9 @@ use crate::tier::Tier;
 /// A wait that is longer than the first is announced, and then again at the second.
 const FIRST_HEARTBEAT: Duration = Duration::from_millis(2);
 const HEARTBEAT: Duration = Duration::from_millis(50);
-/// Small enough to stay in the processor's cache between the disk and the socket.
 const STEP: u64 = 1 << 20;
+/// Small enough to stay in the processor's cache between the page cache and the socket.
+const WARM_STEP: u64 = 256 << 10;
 /// A caller that does not read its answer gives up its turn after this long.
 const TURN_LIMIT: Duration = Duration::from_millis(100);
 /// For reads of a snapshot that is no longer open here.
@@ -264,15 +265,15 @@ impl Session<'_> {
                 let turn = waiting(reply, self.peers.serving.acquire_many(weight as u32)).await?;
                 let chunks = match &part {
                     Part::Tier(tier, _) => self.read(tier, want, step).await,
-                    Part::Flight(..) => arrived,
+                    Part::Flight(..) => arrived.map(|chunks| (chunks, Vec::new())),
                 };
-                let Some(chunks) = chunks else {
+                let Some((chunks, sums)) = chunks else {
                     return Ok(None);
                 };
                 let len = chunks.iter().map(|chunk| chunk.len() as u64).sum();
                 self.cache.metrics.peers.served_bytes.inc_by(len);
                 at += len;
-                let mut write = std::pin::pin!(reply.chunks(&chunks));
+                let mut write = std::pin::pin!(reply.summed(&chunks, &sums));
                 match timeout(TURN_LIMIT, &mut write).await {
                     Ok(result) => result?,
                     Err(_) => {
@@ -290,19 +291,31 @@ impl Session<'_> {
         Ok(Some(at))
     }
 
-    /// It says nothing meanwhile, so a slow disk makes the caller look elsewhere.
-    async fn read(&self, tier: &Arc<Tier>, want: &Want, span: Range<u64>) -> Option<Vec<Bytes>> {
+    /// The first chunks of `span`. It says nothing meanwhile, so a slow disk makes the caller look elsewhere.
+    async fn read(
+        &self,
+        tier: &Arc<Tier>,
+        want: &Want,
+        span: Range<u64>,
+    ) -> Option<(Vec<Bytes>, Vec<Sum>)> {
         let holder = self.snapshot.as_ref().map_or(NOBODY, |it| it.holder);
         let (tier, object, size) = (tier.clone(), want.object, want.size);
+        // A small file is answered in one step.
+        let end = if size <= SMALL {
+            size
+        } else {
+            span.end.min(span.start + WARM_STEP)
+        };
+        if let Some(found) = tier.peek(holder, object, &(span.start..end)) {
+            return Some(found);
+        }
         let bytes = tokio::task::spawn_blocking(move || tier.read(holder, object, size, span))
             .await
             .ok()??;
-        Some(
-            bytes
-                .chunks(CHUNK as usize)
-                .map(|chunk| bytes.slice_ref(chunk))
-                .collect(),
-        )
+        let chunks = bytes
+            .chunks(CHUNK as usize)
+            .map(|chunk| bytes.slice_ref(chunk));
+        Some((chunks.collect(), Vec::new()))
     }
 }
 
