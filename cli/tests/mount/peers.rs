@@ -36,7 +36,7 @@ impl<'a> Region<'a> {
     }
 
     fn command(&self, node: usize, disk: u64, peers: &[SocketAddr]) -> MountCommand {
-        let command = self.bucket.command().env("LARDER_HEDGE", "on");
+        let command = self.bucket.command();
         let command = command.args(["--disk-size", &disk.to_string(), "--memory-size", "0"]);
         let peers = peers
             .iter()
@@ -186,7 +186,8 @@ fn a_peer_that_is_killed_frozen_cut_off_or_garbled_fails_no_read_and_is_passed_o
         let region = Region::new(&bucket, 2);
         let mut victim = region.command(1, PLENTY, &[]).start();
         let wire = Wire::to(region.addresses[1]);
-        let reader = region.command(0, 0, &[wire.address]).start();
+        let reader = region.command(0, 0, &[wire.address]);
+        let reader = reader.env("LARDER_HEDGE", "on").start();
         await_peers(&reader, 1);
         let mut served = 0;
         for (number, file) in shuffled(400, 1).into_iter().enumerate() {

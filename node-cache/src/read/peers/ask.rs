@@ -167,7 +167,7 @@ impl<'a> Race<'a, '_> {
         vigil.excuse((now - due).saturating_sub(TIMER_SLACK), now);
         let (health, metrics) = (&self.peers.health, &self.snapshot.metrics().peers);
         // A race may cost a second download from the source. A slow peer is still a peer.
-        let is_worth_it = is_hedging() && self.feed.flight.is_urgent();
+        let is_worth_it = is_hedging() && self.feed.flight.urgency.is_raised();
         match vigil.verdict(delay, pulse, now) {
             Verdict::Fine { until } => return until,
             Verdict::Slow { .. } if health.is_down(&call.peer) => {}
@@ -283,13 +283,9 @@ impl Call {
             failed_referral: self.after.clone(),
             ..snapshot.request(self.ask, vec![want(object, at..end)])
         };
-        let typical = {
-            let mut hedge = peers.hedge.lock();
-            if self.ask != Ask::Probe {
-                hedge.earn();
-            }
-            hedge.typical().unwrap_or_default()
-        };
+        if self.ask != Ask::Probe {
+            peers.hedge.lock().earn();
+        }
         let mut answer = peers.endpoint.call(self.peer.address, &request).await?;
         let (mut last_word, mut is_first) = (None, true);
         while let Some((_, frame)) = answer.next().await? {
@@ -300,9 +296,15 @@ impl Call {
             }
             match frame {
                 Frame::Chunk(chunk) => {
-                    self.vigil
+                    // Where this node's own link is the limit, all calls are slow, and a race is no help.
+                    let usual = peers.gaps.lock().typical().unwrap_or_default();
+                    let gap = self
+                        .vigil
                         .lock()
-                        .heard_chunk(MIN_ALLOWANCE.max(4 * typical), now);
+                        .heard_chunk(MIN_ALLOWANCE.max(4 * usual), now);
+                    if let Some(gap) = gap {
+                        peers.gaps.lock().observe(gap);
+                    }
                     snapshot
                         .metrics()
                         .peers

@@ -41,6 +41,8 @@ pub struct Peers {
     endpoint: Endpoint,
     health: Arc<Health>,
     hedge: Mutex<Hedge>,
+    /// The pauses within answers, of all peers together.
+    gaps: Mutex<Hedge>,
     /// With the zone that this node was in when they began.
     referrals: Mutex<(Arc<str>, Referrals<Contact>)>,
     /// Bytes that are being read from the tiers or sent.
@@ -85,6 +87,7 @@ impl Cache {
                     self.metrics.peers.down.clone(),
                 )),
                 hedge: Mutex::new(Hedge::new(HEDGING)),
+                gaps: Mutex::new(Hedge::new(HEDGING)),
                 referrals: Mutex::new(("".into(), Referrals::new(""))),
                 name: endpoint.contact().name,
                 serving: Semaphore::new(SERVING_BYTES as usize),

@@ -50,12 +50,16 @@ impl Vigil {
     }
 
     /// A peer that trickles is as slow as one that pauses. Time that it spent waiting is not its fault.
-    pub fn heard_chunk(&mut self, allowance: Duration, now: Instant) {
+    /// Returns how long the chunk took, unless it was the first or followed such a wait.
+    pub fn heard_chunk(&mut self, allowance: Duration, now: Instant) -> Option<Duration> {
         let has_begun = std::mem::replace(&mut self.has_begun, true);
-        if !std::mem::take(&mut self.is_waiting) && has_begun {
-            self.lag = (self.lag + (now - self.heard)).saturating_sub(allowance);
+        let counts = !std::mem::take(&mut self.is_waiting) && has_begun;
+        let gap = counts.then(|| now - self.heard);
+        if let Some(gap) = gap {
+            self.lag = (self.lag + gap).saturating_sub(allowance);
         }
         (self.heard, self.advanced) = (now, now);
+        gap
     }
 
     /// This process did not run for that long, so it could not have heard anything.
@@ -95,7 +99,7 @@ mod tests {
         for at in 1..60_000 {
             match (at % gap, is_waiting) {
                 (0, true) => vigil.heard_waiting(start + ms(at)),
-                (0, false) => vigil.heard_chunk(ms(5), start + ms(at)),
+                (0, false) => _ = vigil.heard_chunk(ms(5), start + ms(at)),
                 _ => {}
             }
             match vigil.verdict(ms(200), start, start + ms(at)) {
