@@ -151,6 +151,13 @@ impl<'a> Race<'a, '_> {
         }
     }
 
+    /// A race costs one hedge of the budget for each MiB that may then be downloaded twice.
+    fn pay_for_race(&self) -> bool {
+        let price = self.end.saturating_sub(self.feed.at()).div_ceil(1 << 20);
+        let mut hedge = self.peers.hedge.lock();
+        (0..price).all(|_| hedge.spend())
+    }
+
     fn waits_for_source(&self) -> bool {
         self.watched
             .as_ref()
@@ -171,7 +178,7 @@ impl<'a> Race<'a, '_> {
         match vigil.verdict(delay, pulse, now) {
             Verdict::Fine { until } => return until,
             Verdict::Slow { .. } if health.is_down(&call.peer) => {}
-            Verdict::Slow { .. } if is_worth_it && self.peers.hedge.lock().spend() => {
+            Verdict::Slow { .. } if is_worth_it && self.pay_for_race() => {
                 self.hedged.push(call.clone());
             }
             Verdict::Slow { until } => return until,
