@@ -134,3 +134,44 @@ fn a_waiting_pod_revives_an_expired_cache() {
     assert!(cache.is_ready());
     assert_eq!(team.caches().len(), 1);
 }
+
+#[test]
+fn a_policy_that_refuses_the_affinity_or_the_cache_holds_no_pod() {
+    let team = Team::new("policy");
+    team.bucket.put([("a", 1000)]);
+    team.dataset("images");
+    team.dataset("uncached").ready();
+    let cache = team.cache("images", json!({"nodeSelector": FIRST.selector()}));
+    cache.ready();
+    // Its own Namespace owns it, and so takes it along.
+    let uid = team.get("namespace", &team.namespace)["metadata"]["uid"].take();
+    let owner =
+        json!({"apiVersion": "v1", "kind": "Namespace", "name": team.namespace, "uid": uid});
+    let object = |kind: &str, spec: Value| {
+        let metadata = json!({"name": team.namespace, "ownerReferences": [owner]});
+        json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": metadata, "spec": spec})
+    };
+    let rule = json!({"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["CREATE", "UPDATE"], "resources": ["pods", "datasetcaches"]});
+    let here = json!({"matchLabels": {"kubernetes.io/metadata.name": team.namespace}});
+    let allowed = "object.kind == 'Pod' && !has(object.spec.affinity)";
+    let policy = json!({
+        "matchConstraints": {"resourceRules": [rule], "namespaceSelector": here},
+        "validations": [{"expression": allowed, "message": "not here"}],
+    });
+    team.apply(object("ValidatingAdmissionPolicy", policy));
+    let binding = json!({"policyName": team.namespace, "validationActions": ["Deny"]});
+    team.apply(object("ValidatingAdmissionPolicyBinding", binding));
+    eventually("the policy to apply", || {
+        let refusal = cache.patch(json!({"priority": fastrand::u16(..)})).err();
+        refusal.ok_or_else(|| "no refusal".to_owned())
+    });
+
+    let warm = team.pod("warm", PodSpec::claim("images").gated());
+    let cold = PodSpec::claim("uncached").gated().with(patience("10s"));
+    let cold = team.pod("cold", cold);
+
+    assert!(warm.event("AffinityRefused").contains("not here"));
+    assert!(cold.event("CacheNotMade").contains("not here"));
+    warm.running();
+    cold.running();
+}

@@ -28,7 +28,9 @@ fn each_of_two_regions_fills_its_own_store_and_one_is_a_shared_folder() {
     };
 
     cache(&west);
-    assert!(in_folder() > 9 * MI && east.store.sizes().is_empty());
+    assert!(in_folder() > 9 * MI);
+    // It may have the index of an earlier test's Dataset.
+    assert!(east.store.sizes().values().sum::<usize>() < MI);
     let reader = team.assert_warm(SECOND, &all);
 
     // The cache in the west is of no use to a pod in the east.
@@ -50,13 +52,19 @@ fn the_charts_values_reach_the_default_region_and_leave_a_users_edit() {
     let _team = Team::alone("values");
     let restore = Restore::later();
     let spec = || kubectl("get region default -o json").json()["spec"].take();
-    Region::patch("default", json!({"eviction": {"lowWatermarkPercent": 70}}));
+    Region::patch("default", json!({"eviction": {"lowWatermarkPercent": 88}}));
 
     release::install("--reuse-values --set region.hydrationBytesPerSecond=1Gi").run();
 
     assert_eq!(spec()["hydrationBytesPerSecond"], "1Gi");
+
+    // Sound in itself, but below the low watermark that the user has set.
+    release::install("--reuse-values --set region.eviction.highWatermarkPercent=85").run();
+    let described = kubectl("describe region default").run();
+    assert!(described.contains("ValuesRefused"), "{described}");
+
     drop(restore);
-    let eviction = json!({"highWatermarkPercent": 90, "lowWatermarkPercent": 70});
+    let eviction = json!({"highWatermarkPercent": 90, "lowWatermarkPercent": 88});
     assert_eq!(spec(), json!({"eviction": eviction}));
     Region::patch("default", json!({"eviction": null}));
 }
