@@ -12,6 +12,7 @@ pub mod homes;
 pub mod hydration;
 mod id;
 pub mod index;
+pub mod live;
 pub mod open_mode;
 pub mod pace;
 pub mod readahead;
