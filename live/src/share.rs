@@ -1,0 +1,269 @@
+//! The state that a folder's tasks share, and how they reach the other members.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::fs::File;
+use std::io;
+use std::path::PathBuf;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use larder_core::live::roster::{Durability, MemberId, Roster};
+use larder_core::live::{BlobId, DraftId};
+use larder_origin::Writer;
+use larder_peer::Endpoint;
+use parking_lot::{Mutex, RwLock};
+use rustix::io::Errno;
+use tokio::sync::watch;
+
+use crate::blobs::Blobs;
+use crate::buddy::Mirrored;
+use crate::coordinator::Coordinator;
+use crate::draft::DraftInner;
+use crate::journal::Journal;
+use crate::ledger::{Change, Ledger};
+use crate::message::{self, Request, Response};
+use crate::session::{Lease, Session};
+use crate::{Archive, Notice, Room};
+
+/// How long a call waits for the coordinator, a buddy or the bucket before it fails with `EIO`. A
+/// silent member may take the operator 15 minutes to give up.
+pub const PATIENCE: Duration = Duration::from_secs(20 * 60);
+pub const RETRY_PAUSE: Duration = Duration::from_millis(100);
+const MAX_NOTICES: usize = 32;
+
+pub struct Share {
+    pub dir: PathBuf,
+    pub topic: [u8; 16],
+    pub writer: Writer,
+    pub endpoint: Option<Endpoint>,
+    pub room: Room,
+    pub blobs: Blobs,
+    pub journal: Mutex<Journal>,
+    /// Told of every change to the ledger, the session and the lease.
+    pub changed: watch::Sender<()>,
+    pub session: Mutex<Option<Session>>,
+    pub lease: Mutex<Lease>,
+    /// Held from sending an operation or a join until its answer is journalled. So the coordinator
+    /// knows of at most one operation that the journal lacks.
+    pub turn: tokio::sync::Mutex<()>,
+    pub coordinator: Mutex<Option<Arc<Coordinator>>>,
+    pub mirrored: tokio::sync::Mutex<Mirrored>,
+    pub drafts: Mutex<HashMap<DraftId, Weak<DraftInner>>>,
+    pub archive: RwLock<Archive>,
+    pub state: Mutex<State>,
+    pub lock: File,
+}
+
+pub struct State {
+    pub durability: Durability,
+    pub log_interval: Duration,
+    /// When the operator last vouched for the roster.
+    pub confirmed: Option<Instant>,
+    /// Until it has, the coordinator may know of a step whose blob the journal does not name.
+    pub has_joined: bool,
+    pub failures: HashMap<Trouble, String>,
+    pub notices: VecDeque<Notice>,
+    /// Since when nothing has needed each blob.
+    pub unused: HashMap<BlobId, Instant>,
+    /// When a piece of each of a ward's blobs last came.
+    pub arriving: HashMap<BlobId, Instant>,
+    /// The multipart uploads that a task is working on.
+    pub uploading: HashSet<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Trouble {
+    Disk,
+    Upload,
+    Coordinator,
+    Buddy,
+}
+
+impl Share {
+    pub fn ledger<T>(&self, read: impl FnOnce(&Ledger) -> T) -> T {
+        read(self.journal.lock().ledger())
+    }
+
+    pub fn member(&self) -> MemberId {
+        self.ledger(|ledger| ledger.member)
+    }
+
+    pub fn record(&self, changes: impl IntoIterator<Item = Change>) {
+        self.update(|_| changes.into_iter().collect());
+    }
+
+    /// Records the changes that `decide` gives, with none between its look and them.
+    pub fn update(&self, decide: impl FnOnce(&Ledger) -> Vec<Change>) {
+        let mut journal = self.journal.lock();
+        let changes = decide(journal.ledger());
+        if !changes.is_empty() {
+            journal.record(changes);
+            self.changed.send_replace(());
+        }
+    }
+
+    /// Makes all that is recorded outlast the machine.
+    pub async fn sync(self: &Arc<Self>) -> Result<(), Errno> {
+        let share = self.clone();
+        let syncing = tokio::task::spawn_blocking(move || {
+            let file = share.journal.lock().file_to_sync()?;
+            file.sync_data()
+                .inspect_err(|_| share.journal.lock().distrust())
+        });
+        let result = syncing.await.map_err(io::Error::other).flatten();
+        let why = |error| {
+            format!(
+                "cannot write the journal in {:?}: {error}. Check that disk.",
+                self.dir
+            )
+        };
+        self.set_trouble(Trouble::Disk, result.as_ref().err().map(why));
+        result.map_err(|error| errno(&error))
+    }
+
+    /// Waits until `look` finds something.
+    pub async fn until<T>(&self, mut look: impl FnMut() -> Option<T>) -> T {
+        let mut changed = self.changed.subscribe();
+        loop {
+            if let Some(found) = look() {
+                return found;
+            }
+            // The sender is our own, so it never closes.
+            let _ = changed.changed().await;
+        }
+    }
+
+    /// The bytes and the steps that wait here, for itself and for its wards.
+    pub fn pending(&self) -> (u64, u64) {
+        let add = |(bytes, steps): (u64, u64), size| (bytes.saturating_add(size), steps + 1);
+        self.ledger(|ledger| {
+            ledger
+                .all_steps()
+                .map(|it| it.blob().map_or(0, |it| it.size))
+                .fold((0, 0), add)
+        })
+    }
+
+    pub fn set_trouble(&self, kind: Trouble, why: Option<String>) {
+        let failures = &mut self.state.lock().failures;
+        match why {
+            Some(why) if !failures.contains_key(&kind) && kind != Trouble::Coordinator => {
+                tracing::warn!("{why}");
+                failures.insert(kind, why);
+            }
+            Some(why) => drop(failures.insert(kind, why)),
+            None => drop(failures.remove(&kind)),
+        }
+    }
+
+    pub fn notify(&self, reason: &'static str, message: String) {
+        tracing::warn!("{message}");
+        let notices = &mut self.state.lock().notices;
+        if notices.len() < MAX_NOTICES {
+            notices.push_back(Notice { reason, message });
+        }
+    }
+
+    pub fn follow(&self, roster: Roster) {
+        self.update(|ledger| {
+            let is_newer = ledger
+                .roster
+                .as_ref()
+                .is_none_or(|it| it.revision < roster.revision);
+            is_newer
+                .then_some(Change::Roster(roster))
+                .into_iter()
+                .collect()
+        });
+    }
+
+    /// One try. It has no time limit.
+    pub async fn ask(
+        self: &Arc<Self>,
+        to: MemberId,
+        request: &Request,
+        bytes: &[u8],
+    ) -> Result<(Response, Bytes), String> {
+        let (member, found) = self.ledger(|ledger| {
+            let members = ledger.roster.iter().flat_map(|roster| &roster.members);
+            (
+                ledger.member,
+                members.into_iter().find(|it| it.id == to).cloned(),
+            )
+        });
+        if to == member {
+            return Ok(self
+                .answer(request.clone(), Bytes::copy_from_slice(bytes))
+                .await);
+        }
+        let found =
+            found.ok_or("a node that this one needs is no longer a member of the folder")?;
+        let failed =
+            |why: &dyn std::fmt::Display| format!("cannot reach the node {}: {why}", found.name);
+        let (endpoint, address) = (self.endpoint.as_ref().zip(found.address))
+            .ok_or_else(|| failed(&"peers are turned off. Turn them on."))?;
+        let answer = endpoint
+            .exchange(address, self.topic, message::encode(request, bytes))
+            .await;
+        match message::decode(&answer.map_err(|error| failed(&error))?)? {
+            (Response::Failed(why), _) => Err(failed(&why)),
+            answer => Ok(answer),
+        }
+    }
+
+    pub async fn ask_within(
+        self: &Arc<Self>,
+        limit: Duration,
+        to: MemberId,
+        request: &Request,
+        bytes: &[u8],
+    ) -> Result<(Response, Bytes), String> {
+        let late = || {
+            format!(
+                "a node of the folder did not answer within {limit:?}. Check it, and the network."
+            )
+        };
+        tokio::time::timeout(limit, self.ask(to, request, bytes))
+            .await
+            .map_err(|_| late())?
+    }
+
+    pub async fn answer(self: &Arc<Self>, request: Request, bytes: Bytes) -> (Response, Bytes) {
+        let share = self.clone();
+        let on_disk = match request {
+            Request::Read(blob, range) => tokio::task::spawn_blocking(move || {
+                let range = range.start..range.end.min(range.start.saturating_add(message::PIECE));
+                share.blobs.sealed(blob)?.read(range)
+            })
+            .await
+            .map_err(io::Error::other)
+            .flatten(),
+            Request::Piece {
+                blob,
+                offset,
+                is_last,
+            } => self
+                .take_piece(blob, offset, bytes, is_last)
+                .await
+                .map(|()| Bytes::new()),
+            Request::Mirror(mirror) => return (self.take_mirror(mirror).await, Bytes::new()),
+            request => return (self.coordinate(request).await, Bytes::new()),
+        };
+        match on_disk {
+            Ok(bytes) => (Response::Done, bytes),
+            Err(error) => (Response::Failed(error.to_string()), Bytes::new()),
+        }
+    }
+}
+
+/// A writer can act on a full disk, and on nothing else.
+pub fn errno(error: &io::Error) -> Errno {
+    match Errno::from_io_error(error) {
+        Some(errno @ (Errno::NOSPC | Errno::DQUOT | Errno::FBIG)) => errno,
+        _ => {
+            tracing::warn!(%error, "a write failed");
+            Errno::IO
+        }
+    }
+}
