@@ -52,6 +52,15 @@ impl Error {
         Self::new(ErrorKind::Changed, message)
     }
 
+    pub(crate) fn overtaken(doing: &str, key: &[u8]) -> Self {
+        let message = format!(
+            "{doing} {} failed, since the object or its upload has changed or is gone. Check that \
+             no other tool or lifecycle rule works on this prefix.",
+            quoted(key)
+        );
+        Self::new(ErrorKind::Changed, message)
+    }
+
     /// A task of ours ended with no result, as when the runtime shuts down.
     pub(crate) fn interrupted(cause: tokio::task::JoinError) -> Self {
         let message = format!("the work was cut short: {cause}. Try again.");

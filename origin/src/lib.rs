@@ -2,6 +2,7 @@
 //!
 //! A [`Source`] makes a snapshot of a prefix, and reads ranges of the very versions that it listed.
 //! A [`Store`] keeps whole objects under keys of the caller's choosing.
+//! A [`Writer`] writes a Dataset's own prefix.
 
 mod auth;
 mod bucket;
@@ -16,6 +17,7 @@ mod spec;
 mod store;
 mod urgency;
 mod url;
+mod writer;
 
 pub use bucket::traffic::{Stats, is_hedging, stats, turn_off_hedging};
 pub use error::{Error, ErrorKind};
@@ -24,3 +26,4 @@ pub use spec::{Credentials, ObjectRef, SourceSpec};
 pub use store::{Body, Store, Stored};
 pub use urgency::Urgency;
 pub use url::SourceUrl;
+pub use writer::{Labels, Listed, Payload, Staged, Writer};

@@ -34,6 +34,10 @@ impl Source {
         Ok(Self(Place::Bucket(Arc::new(bucket))))
     }
 
+    pub(crate) fn of_bucket(bucket: Arc<Bucket>) -> Self {
+        Self(Place::Bucket(bucket))
+    }
+
     /// Later requests, and the retries of those under way, use these. The endpoint stays. Until
     /// they have worked once, a request that they fail is sent again with the last ones that did.
     pub fn set_credentials(&self, credentials: Credentials) {

@@ -19,6 +19,8 @@ use crate::{Contact, Error, Trust};
 pub struct Connection {
     pub peer: Contact,
     pub stream: Stream,
+    /// The peer has said so, on this connection.
+    pub takes_messages: bool,
     /// What the peer was told.
     own: Contact,
     /// Those that last accepted the peer's certificate, and when that ends.
@@ -80,6 +82,7 @@ impl Connection {
         Ok(Box::new(Self {
             peer,
             stream,
+            takes_messages: false,
             own,
             accepted_by: credentials,
             expiry,

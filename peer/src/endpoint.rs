@@ -12,6 +12,7 @@ use tokio::sync::{Notify, Semaphore};
 use tokio::time::timeout;
 
 use crate::connection::Connection;
+use crate::exchange::Topics;
 use crate::message::Progress;
 use crate::pool::{MAX_IDLE, Pool};
 use crate::server::{self, Limits};
@@ -28,6 +29,7 @@ pub struct Endpoint(pub(crate) Arc<Shared>);
 pub(crate) struct Shared {
     pub listener: TcpListener,
     pub trust: Trust,
+    pub topics: Topics,
     own: Mutex<Contact>,
     idle: Mutex<Pool<Box<Connection>>>,
     doors: Mutex<HashMap<SocketAddr, Weak<Door>>>,
@@ -55,6 +57,7 @@ impl Endpoint {
             }),
             listener,
             trust,
+            topics: Mutex::default(),
             idle: Mutex::new(Pool::new()),
             doors: Mutex::default(),
         });
@@ -90,6 +93,15 @@ impl Endpoint {
             let progress = Progress::of(request);
             Ok(Answer::new(self.clone(), connection, progress, first))
         };
+        self.on_connection(to, start).await
+    }
+
+    /// Runs `start` on idle connections until it succeeds, or else on a new one.
+    pub(crate) async fn on_connection<T, Started: Future<Output = Result<T, Error>>>(
+        &self,
+        to: SocketAddr,
+        start: impl Fn(Box<Connection>) -> Started,
+    ) -> Result<T, Error> {
         // The peer may have closed an idle connection, or started again.
         if let Some(connection) = self.take_idle(to)
             && let Ok(answer) = start(connection).await

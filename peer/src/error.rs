@@ -52,6 +52,12 @@ pub enum Error {
     Refused,
     #[error("the peer took too long to {0}")]
     TimedOut(&'static str),
+    #[error("a message between peers takes at most 32 MiB, and this one has {0} bytes")]
+    LongMessage(usize),
+    #[error("the peer runs an older release of Larder, which cannot share writes. Upgrade it")]
+    TakesNoMessages,
+    #[error("the peer does not have this folder open")]
+    NobodyListens,
     #[error(transparent)]
     Io(io::Error),
 }

@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::connection::Connection;
 use crate::pool::MAX_IDLE;
-use crate::{Endpoint, Error, Handler, reply};
+use crate::{Endpoint, Error, Handler, exchange, reply};
 
 /// After a failure to accept, as when descriptors have run out.
 const ACCEPT_AGAIN_AFTER: Duration = Duration::from_millis(100);
@@ -99,11 +99,19 @@ async fn attend(
 ) {
     let answer_all = async {
         while let Ok(packet) = timeout(limits.idle, connection.stream.receive()).await {
-            let request = packet?.into_request()?;
+            let packet = packet?;
             if !connection.is_current(&endpoint.contact(), &endpoint.0.trust) {
                 break;
             }
-            reply::answer(&mut connection, &*handler, request, limits.stall).await?;
+            let stream = &mut connection.stream;
+            if let Some(message) = packet.as_message() {
+                exchange::answer(&endpoint.0.topics, stream, message, limits.stall).await?;
+            } else {
+                let request = packet.into_request()?;
+                if !exchange::accept_offer(stream, &request).await? {
+                    reply::answer(&mut connection, &*handler, request, limits.stall).await?;
+                }
+            }
             if seat.semaphore().available_permits() < limits.connections / 4 {
                 break;
             }

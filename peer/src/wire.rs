@@ -13,6 +13,8 @@
 //! 3 chunk    the bytes
 //! 4 waiting, 6 lacks, 7 unknown, 8 busy: none
 //! 5 refer    contact
+//! 9 message  topic [16], length u32; pieces of that many bytes in all follow
+//! 10 piece   the bytes
 //!
 //! contact  name text, zone text, family u8 (4 or 6), IP [4 or 16], port u16
 //! text     length u8, UTF-8
@@ -21,6 +23,9 @@
 //!
 //! An answer takes the wants in order, and ends with the last, or at `busy`. A request with no
 //! wants is a ping, and `lacks` answers it.
+//!
+//! A message is answered by a message, or by `unknown`. Release 0.2 would hang up on one, so the
+//! caller first pings with the share `larder-exchange1`, which later releases answer with a message.
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -45,10 +50,14 @@ const REFER: u8 = 5;
 const LACKS: u8 = 6;
 const UNKNOWN: u8 = 7;
 const BUSY: u8 = 8;
+const MESSAGE: u8 = 9;
+const PIECE: u8 = 10;
 
 const URGENT: u8 = 1;
 const KEEPS: u8 = 2;
 const REFERRED: u8 = 4;
+
+pub type Topic = [u8; 16];
 
 #[derive(Clone, Debug)]
 pub struct Packet {
@@ -123,6 +132,27 @@ impl Packet {
             Frame::Busy => (BUSY, Bytes::new()),
         };
         Self::new(kind, sum, body)
+    }
+
+    pub fn message(topic: Topic, len: usize) -> Self {
+        let len = u32::try_from(len).unwrap_or(u32::MAX).to_le_bytes();
+        Self::new(MESSAGE, Sum::default(), [&topic[..], &len].concat().into())
+    }
+
+    pub fn piece(bytes: Bytes) -> Self {
+        Self::new(PIECE, Sum::default(), bytes)
+    }
+
+    /// The topic, and the length of what follows.
+    pub fn as_message(&self) -> Option<(Topic, usize)> {
+        self.parse(MESSAGE, |body| {
+            Some((body.take()?, u32::from_le_bytes(body.take()?) as usize))
+        })
+    }
+
+    pub fn into_piece(self, most: usize) -> Result<Bytes, Error> {
+        let fits = self.head[0] == PIECE && (1..=most).contains(&self.body.len());
+        (fits.then_some(self.body)).ok_or(Error::Protocol("a malformed piece of a message"))
     }
 
     pub fn into_hello(self) -> Result<Contact, Error> {

@@ -44,17 +44,24 @@ pub(crate) fn signer(
     Ok(Signer::Azure(signer))
 }
 
+fn account_key(credentials: &Credentials) -> Option<String> {
+    let names = ["AZURE_STORAGE_ACCOUNT_KEY", "AZURE_STORAGE_KEY"];
+    setting(credentials, &names, "AccountKey")
+}
+
+/// An account key goes before it.
+pub(crate) fn sas_in_use(credentials: &Credentials) -> Option<String> {
+    let names = ["AZURE_STORAGE_SAS_TOKEN"];
+    let token = setting(credentials, &names, "SharedAccessSignature");
+    token.filter(|_| account_key(credentials).is_none())
+}
+
 fn fixed(
     credentials: &Credentials,
     account: Option<&str>,
 ) -> Result<Option<StaticCredentialProvider>, Error> {
-    let key_names = ["AZURE_STORAGE_ACCOUNT_KEY", "AZURE_STORAGE_KEY"];
-    let Some(key) = setting(credentials, &key_names, "AccountKey") else {
-        let token = setting(
-            credentials,
-            &["AZURE_STORAGE_SAS_TOKEN"],
-            "SharedAccessSignature",
-        );
+    let Some(key) = account_key(credentials) else {
+        let token = sas_in_use(credentials);
         return Ok(token.map(|token| StaticCredentialProvider::new_sas_token(&token)));
     };
     if reqsign_core::hash::base64_decode(&key).is_err() {

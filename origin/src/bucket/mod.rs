@@ -1,6 +1,7 @@
 //! A bucket of any cloud: sends one signed request, and turns what goes wrong into a failure.
 
 mod answer;
+mod call;
 mod objects;
 mod pages;
 mod read;
@@ -21,6 +22,7 @@ use http::{HeaderValue, Request, Response};
 use hyper::body::Incoming;
 use parking_lot::RwLock;
 
+pub(crate) use self::call::{Call, Reply};
 pub(crate) use self::objects::Fetch;
 pub(crate) use self::read::Read;
 use self::refusal::{Action, Refusal, Scene};
@@ -192,6 +194,10 @@ impl Bucket {
         let body = net::collect(body, MAX_ERROR_BODY, ERROR_BODY_TIMEOUT).await;
         let now = jiff::Timestamp::now();
         let refusal = Refusal::parse(head.status, &head.headers, &body.unwrap_or_default(), now);
+        self.explain(used, action, &refusal)
+    }
+
+    fn explain(&self, used: &Arc<Session>, action: Action<'_>, refusal: &Refusal) -> Failure {
         let mut failure = refusal.explain(&Scene {
             dialect: self.dialect,
             bucket: &self.url.bucket,
@@ -200,7 +206,7 @@ impl Bucket {
             role: self.role,
             action,
         });
-        if self.mend(used, &refusal) {
+        if self.mend(used, refusal) {
             failure.again = Again::Now;
         }
         failure

@@ -7,6 +7,7 @@ use http::{HeaderMap, StatusCode};
 use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimeParser;
 
+use super::Call;
 use super::retry::{Again, Failure};
 use crate::dialect::xml::{self, Xml};
 use crate::dialect::{Dialect, S3, Terms};
@@ -23,12 +24,15 @@ pub(crate) enum Action<'a> {
     Fetch(&'a [u8]),
     Put(&'a [u8], &'a Bytes),
     Delete(&'a [u8]),
+    /// Any other request of a writer.
+    Call(&'a Call<'a>),
 }
 
 impl Action<'_> {
     pub fn body(self) -> Bytes {
         match self {
             Self::Put(_, body) => body.clone(),
+            Self::Call(call) => call.body.clone(),
             _ => Bytes::new(),
         }
     }
@@ -45,6 +49,7 @@ impl Action<'_> {
             Self::Read(key) | Self::Fetch(key) => ("reading", key, terms.may_read),
             Self::Put(key, _) => ("writing", key, terms.may_write),
             Self::Delete(key) => ("deleting", key, terms.may_delete),
+            Self::Call(call) => (call.doing, call.key, call.right),
         };
         (format!("{doing} {}", quoted(key)), right)
     }
@@ -94,6 +99,19 @@ impl Refusal {
             retry_after: header("retry-after").and_then(|value| retry_after(value, now)),
             wants_tls: status == StatusCode::BAD_REQUEST && text.contains("HTTPS"),
         }
+    }
+
+    /// For an error that came in an answer of 200.
+    pub fn with_usual_status(self) -> Self {
+        let status = match &*self.code {
+            "SlowDown" => StatusCode::SERVICE_UNAVAILABLE,
+            "AccessDenied" => StatusCode::FORBIDDEN,
+            "NoSuchKey" | "NoSuchUpload" => StatusCode::NOT_FOUND,
+            "PreconditionFailed" => StatusCode::PRECONDITION_FAILED,
+            "InvalidPart" | "InvalidPartOrder" | "EntityTooSmall" => StatusCode::BAD_REQUEST,
+            _ => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        Self { status, ..self }
     }
 
     /// Whether the request went to, or was signed for, the wrong region.
@@ -160,6 +178,25 @@ impl Refusal {
                     "{bucket} is full ({said}). Give it more room, or lower the store's capacity."
                 ),
             ),
+            (507, _, Action::Call(_))
+            | (_, "QuotaExceeded" | "XMinioAdminBucketQuotaExceeded", Action::Call(_)) => never(
+                ErrorKind::TooLarge,
+                format!("{bucket} is full ({said}). Give it more room, or delete files."),
+            ),
+            (
+                _,
+                "BadDigest"
+                | "Crc64Mismatch"
+                | "XAmzContentChecksumMismatch"
+                | "XAmzContentSHA256Mismatch",
+                _,
+            ) => later(
+                ErrorKind::Unreachable,
+                format!(
+                    "{bucket} keeps getting other bytes than were sent ({said}). Check the \
+                     network, and any proxy on the way."
+                ),
+            ),
             (408 | 500 | 502..=599, ..) | (_, "RequestTimeout", _) => later(
                 ErrorKind::Unreachable,
                 format!(
@@ -172,7 +209,15 @@ impl Refusal {
                 "NoSuchBucket" | "ContainerNotFound" | "InvalidBucketName" | "InvalidResourceName",
                 _,
             ) => never(ErrorKind::NotFound, no_bucket(&bucket, said)),
-            (404, _, Action::List(_) | Action::Put(..)) if is_store && self.code != "NoSuchKey" => {
+            (404 | 412, _, Action::Call(call))
+            | (400, "InvalidPart" | "InvalidBlockList", Action::Call(call))
+                if call.may_be_gone =>
+            {
+                Error::overtaken(call.doing, call.key).into()
+            }
+            (404, _, Action::List(_) | Action::Put(..) | Action::Call(_))
+                if is_store && self.code != "NoSuchKey" =>
+            {
                 never(ErrorKind::NotFound, no_bucket(&bucket, said))
             }
             (404, _, Action::Read(key) | Action::Fetch(key) | Action::Delete(key)) if is_store => {
@@ -221,7 +266,9 @@ impl Refusal {
                     quoted(prefix)
                 ),
             ),
-            (400 | 405 | 409, _, Action::Put(..) | Action::Delete(_)) if !self.code.is_empty() => {
+            (400 | 405 | 409, _, Action::Put(..) | Action::Delete(_) | Action::Call(_))
+                if !self.code.is_empty() =>
+            {
                 never(
                     ErrorKind::InvalidSpec,
                     format!(

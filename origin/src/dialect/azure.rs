@@ -15,7 +15,7 @@ use crate::spec::Role;
 use crate::{Credentials, Error, SourceSpec};
 
 /// From 2021-02-12 on, a name that XML cannot hold is encoded and no longer fails its page.
-const API_VERSION: &str = "2021-12-02";
+pub(super) const API_VERSION: &str = "2021-12-02";
 
 pub(crate) struct Azure;
 

@@ -11,7 +11,7 @@ use crate::list::{Entry, Page, Query, Strategy};
 use crate::spec::Role;
 use crate::{Credentials, Error, SourceSpec};
 
-const API: &str = "/storage/v1/b/";
+pub(super) const API: &str = "/storage/v1/b/";
 const FIELDS: &str = "kind,nextPageToken,items(name,size,generation,updated)";
 
 pub(crate) struct Gcs;
@@ -160,7 +160,7 @@ impl Dialect for Gcs {
     }
 }
 
-fn object_url(root: &str, key: &[u8]) -> String {
+pub(super) fn object_url(root: &str, key: &[u8]) -> String {
     format!("{root}/o/{}", percent_encode(key, VALUE))
 }
 

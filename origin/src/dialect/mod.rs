@@ -6,6 +6,8 @@ mod s3;
 pub(crate) mod s3_versions;
 #[cfg(test)]
 mod tests;
+pub(crate) mod writing;
+pub(crate) mod written;
 pub(crate) mod xml;
 
 use std::fmt::Write;

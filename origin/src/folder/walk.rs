@@ -152,6 +152,8 @@ impl Walker {
         for name in names
             .iter()
             .filter(|name| !matches!(name.to_bytes(), b"." | b".."))
+            // A writer's unfinished file.
+            .filter(|name| !name.to_str().is_ok_and(super::store::is_temporary))
         {
             let mut key = [parent, name.to_bytes()].concat();
             let stat = match statat(&fd, name.as_c_str(), AtFlags::SYMLINK_NOFOLLOW) {

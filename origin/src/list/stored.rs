@@ -1,4 +1,4 @@
-//! Lists a folder of a regional store, in bounded memory.
+//! Lists a folder of a regional store or a writer, in bounded memory.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -16,6 +16,22 @@ pub(crate) async fn stored(
     bucket: &Arc<Bucket>,
     folder: &str,
     found: &mut (dyn FnMut(Stored) + Send),
+) -> Result<(), Error> {
+    // Leaves out folder markers, and keys that are not text: a regional store is given neither.
+    let mut found = |Entry {
+                         key, size, mtime, ..
+                     }| match String::from_utf8(key) {
+        Ok(key) if !key.is_empty() && !key.ends_with('/') => found(Stored { key, size, mtime }),
+        _ => {}
+    };
+    entries(bucket, folder, &mut found).await
+}
+
+/// Keys are relative to the bucket's URL.
+pub(crate) async fn entries(
+    bucket: &Arc<Bucket>,
+    folder: &str,
+    found: &mut (dyn FnMut(Entry) + Send),
 ) -> Result<(), Error> {
     let prefix = [&bucket.url.prefix, folder].concat().into_bytes();
     if !bucket.needs_serial.load(Relaxed) {
@@ -51,22 +67,16 @@ pub(crate) async fn stored(
     listed.map_err(Stop::into_error)
 }
 
-/// Leaves out folder markers, and keys that are not text: Larder writes neither.
 fn objects(
     bucket: &Bucket,
     prefix: &[u8],
     entries: Vec<Entry>,
-) -> Result<impl Iterator<Item = Stored>, Error> {
+) -> Result<impl Iterator<Item = Entry>, Error> {
     if !entries.iter().all(|entry| entry.key.starts_with(prefix)) {
         return Err(bucket.bad_answer("lists keys outside the prefix"));
     }
-    let files = (entries.into_iter()).filter(|entry| !entry.key.ends_with(b"/"));
-    Ok(files.filter_map(|mut entry| {
+    Ok(entries.into_iter().map(|mut entry| {
         entry.key.drain(..bucket.url.prefix.len());
-        Some(Stored {
-            key: String::from_utf8(entry.key).ok()?,
-            size: entry.size,
-            mtime: entry.mtime,
-        })
+        entry
     }))
 }

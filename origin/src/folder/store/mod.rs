@@ -1,6 +1,8 @@
 //! A shared folder as a regional store. Keeps its blocking calls off the async threads, and bounded.
 
+mod draft;
 mod list;
+mod names;
 mod tree;
 
 use std::fs::File;
@@ -12,6 +14,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::sync::Semaphore;
 
+pub(crate) use self::draft::Draft;
 use self::tree::Tree;
 pub(crate) use self::tree::is_temporary;
 use super::read::CHUNK;

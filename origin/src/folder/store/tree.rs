@@ -16,9 +16,9 @@ use crate::folder::is_gone;
 use crate::folder::root::{Root, is_file};
 use crate::{Error, ErrorKind};
 
-const TEMPORARY: &str = ".larder-part-";
+pub(super) const TEMPORARY: &str = ".larder-part-";
 /// A write that loses its folder to a delete begins again.
-const WRITE_TRIES: u32 = 64;
+pub(super) const WRITE_TRIES: u32 = 64;
 const NO_LINK: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC);
 
 pub(crate) fn is_temporary(name: &str) -> bool {
@@ -185,12 +185,12 @@ impl Tree {
     }
 }
 
-fn split(key: &str) -> (&str, &str) {
+pub(super) fn split(key: &str) -> (&str, &str) {
     key.rsplit_once('/').unwrap_or(("", key))
 }
 
 /// NFS calls a folder stale that another machine has dropped.
-fn was_dropped(error: &io::Error) -> bool {
+pub(super) fn was_dropped(error: &io::Error) -> bool {
     matches!(
         Errno::from_io_error(error),
         Some(Errno::NOENT | Errno::STALE)
@@ -202,7 +202,7 @@ pub(super) fn open_folder(parent: &OwnedFd, name: &OsStr) -> io::Result<OwnedFd>
     Ok(fs::openat(parent, name, flags, Mode::empty())?)
 }
 
-fn make_folder(parent: &OwnedFd, name: &OsStr, model: Option<&Stat>) -> io::Result<()> {
+pub(super) fn make_folder(parent: &OwnedFd, name: &OsStr, model: Option<&Stat>) -> io::Result<()> {
     let mode = Mode::from_raw_mode(model.map_or(0o777, |model| model.st_mode & 0o2777));
     match fs::mkdirat(parent, name, mode) {
         Err(Errno::EXIST) => return Ok(()),
@@ -229,6 +229,14 @@ fn take_after(new: &OwnedFd, model: &Stat, mode: Mode) -> io::Result<()> {
     Ok(())
 }
 
+pub(super) fn create(folder: &OwnedFd, name: &str, model: &Stat) -> io::Result<File> {
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | NO_LINK;
+    let mode = Mode::from_raw_mode(model.st_mode & 0o644);
+    let fd = fs::openat(folder, name, flags, mode)?;
+    take_after(&fd, model, mode)?;
+    Ok(fd.into())
+}
+
 fn write(root: OwnedFd, key: &str, body: &[u8], is_wanted: impl Fn() -> bool) -> io::Result<()> {
     let (path, name) = split(key);
     let model = fs::fstat(&root)?;
@@ -243,12 +251,8 @@ fn write(root: OwnedFd, key: &str, body: &[u8], is_wanted: impl Fn() -> bool) ->
         }?;
     }
     let temporary = format!("{TEMPORARY}{:032x}", fastrand::u128(..));
-    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | NO_LINK;
-    let mode = Mode::from_raw_mode(model.st_mode & 0o644);
-    let fd = fs::openat(&folder, &temporary, flags, mode)?;
     let filling = || {
-        take_after(&fd, &model, mode)?;
-        let mut file = File::from(fd);
+        let mut file = create(&folder, &temporary, &model)?;
         file.write_all(body)?;
         // Else a power cut could leave the name with no bytes, and NFS would not tell of a full disk.
         file.sync_data()?;
