@@ -73,6 +73,8 @@ peers:
 access:
   # Namespaces whose Datasets may use Larder's own cloud identity in place of a Secret.
   ambientIdentityNamespaces: []
+  # Those of them whose ReadWrite Datasets may use it too.
+  ambientWriteNamespaces: []
   # Folders of the nodes that file:// sources may lie under, and who may use each. For example
   # [{path: /mnt/shared, namespaces: [team-a]}].
   hostPaths: []

@@ -36,6 +36,15 @@ pub struct Args {
     #[arg(long, value_name = "NAMESPACE")]
     allow_ambient_identity: Vec<String>,
 
+    /// Let this namespace also write with that identity (repeatable, or joined by ",")
+    #[arg(
+        long,
+        env = "LARDER_AMBIENT_WRITES",
+        value_name = "NAMESPACE",
+        value_delimiter = ','
+    )]
+    allow_ambient_writes: Vec<String>,
+
     /// Let a namespace's file:// sources lie under a folder (repeatable)
     #[arg(long, value_name = "NAMESPACE=DIR")]
     allow_host_path: Vec<HostPath>,
@@ -77,6 +86,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     };
     let mut options = Options::default();
     options.store_paths = args.store_path;
+    options.ambient_write_namespaces = args.allow_ambient_writes;
     options.default_region = args.default_region;
     Ok(larder_operator::run_with(config, options, metrics, crate::terminated()).await?)
 }

@@ -6,6 +6,7 @@ mod region;
 mod spec;
 mod status;
 mod value;
+mod write;
 mod yaml;
 
 pub use cache::{DatasetCache, DatasetCacheSpec, DatasetCacheStatus, Placement, Tier};
@@ -15,6 +16,7 @@ pub use region::{
 pub use spec::{Access, Dataset, DatasetSpec, SecretRef, Source};
 pub use status::{DatasetStatus, Group, RecentSnapshot, SkippedKeys};
 pub use value::{InvalidValue, Quantity};
+pub use write::{Durability, LostMember, Member, Pending, Write, WriteStatus};
 pub use yaml::{YamlError, chart_templates, dataset_yaml};
 
 /// On a Dataset: each new value asks for one refresh.
@@ -50,3 +52,15 @@ pub const REGIONAL: &str = "Regional";
 
 /// The condition that says whether a Region's store holds no more than its capacity.
 pub const WITHIN_CAPACITY: &str = "WithinCapacity";
+
+/// The condition that says whether what pods write to a Dataset reaches the bucket.
+pub const UPLOADS_HEALTHY: &str = "UploadsHealthy";
+
+/// The condition that says why a Dataset that was deleted is still there.
+pub const DELETABLE: &str = "Deletable";
+
+/// On a ReadWrite Dataset, for as long as a node is a member of it.
+pub const WRITES_FINALIZER: &str = "larder.dev/pending-writes";
+
+/// On a Node: with the value `true`, it holds data that waits for upload.
+pub const PENDING_LABEL: &str = "larder.dev/pending-writes";

@@ -12,7 +12,7 @@ use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::DatasetStatus;
+use crate::{DatasetStatus, Write};
 
 /// Where the files are, and which of them to take.
 #[derive(CustomResource, KubeSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
@@ -24,7 +24,7 @@ use crate::DatasetStatus;
     shortname = "dset",
     category = "larder",
     status = "DatasetStatus",
-    doc = "An immutable snapshot of a bucket prefix. Pods mount it through the PersistentVolumeClaim of the same name.",
+    doc = "An immutable snapshot of a bucket prefix, or a live folder that is written to one. Pods mount it through the PersistentVolumeClaim of the same name.",
     annotation("helm.sh/resource-policy", "keep"),
     printcolumn(
         name = "Ready",
@@ -45,6 +45,18 @@ use crate::DatasetStatus;
         json_path = ".metadata.creationTimestamp"
     ),
     printcolumn(
+        name = "Access",
+        type_ = "string",
+        json_path = ".spec.access",
+        priority = 1
+    ),
+    printcolumn(
+        name = "Pending",
+        type_ = "string",
+        json_path = ".status.write.pending",
+        priority = 1
+    ),
+    printcolumn(
         name = "URL",
         type_ = "string",
         json_path = ".spec.source.url",
@@ -58,6 +70,20 @@ use crate::DatasetStatus;
     )
 )]
 #[serde(rename_all = "camelCase")]
+#[x_kube(
+    validation = Rule::new("self.access == 'ReadWrite' || !has(self.write)")
+        .message("write is for a Dataset with access: ReadWrite; set that, or remove write"),
+    validation = Rule::new("self.access != 'ReadWrite' || !(has(self.snapshot) || has(self.refreshInterval))")
+        .message("a ReadWrite Dataset is a live folder and has no snapshots; remove snapshot and refreshInterval"),
+    validation = Rule::new("self.access != 'ReadWrite' || !(has(self.include) && size(self.include) > 0 || has(self.exclude) && size(self.exclude) > 0)")
+        .message("a ReadWrite Dataset shows all of its prefix; remove include and exclude, and narrow the url instead"),
+    validation = Rule::new("self.access != 'ReadWrite' || !(has(self.source.anonymous) && self.source.anonymous)")
+        .message("a ReadWrite Dataset needs credentials; replace anonymous with secretRef"),
+    validation = Rule::new("self.access != 'ReadWrite' || !self.source.url.startsWith('file:')")
+        .message("a ReadWrite Dataset writes to a bucket; give it an s3://, gs:// or az:// url"),
+    validation = Rule::new("self.access != 'ReadWrite' || self.source.?endpoint.orValue('') == oldSelf.source.?endpoint.orValue('') && self.source.?region.orValue('') == oldSelf.source.?region.orValue('')")
+        .message("the endpoint and region of a ReadWrite Dataset cannot change, since files may be on their way there; make another Dataset")
+)]
 pub struct DatasetSpec {
     /// The bucket prefix or folder, and how to reach it.
     pub source: Source,
@@ -86,11 +112,15 @@ pub struct DatasetSpec {
         .message("a snapshot id is 32 lower-case hex digits; copy a whole one from status.snapshot or status.recentSnapshots"))]
     pub snapshot: Option<String>,
 
-    /// What pods may do with the files. It cannot change.
+    /// ReadOnly: pods read a snapshot. ReadWrite: they share a live folder. It cannot change.
     #[serde(default)]
     #[x_kube(validation = Rule::new("self == oldSelf")
         .message("access cannot change; make another Dataset"))]
     pub access: Access,
+
+    /// How a ReadWrite Dataset treats what is written.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub write: Option<Write>,
 }
 
 #[derive(KubeSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
@@ -152,6 +182,7 @@ pub struct SecretRef {
 pub enum Access {
     #[default]
     ReadOnly,
+    ReadWrite,
     // A value of a later version's CRD. This version's admits none.
     #[serde(other)]
     #[schemars(skip)]

@@ -4,6 +4,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::WriteStatus;
+
 /// The current snapshot, and who reads which.
 #[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
 #[serde(rename_all = "camelCase")]
@@ -52,7 +54,11 @@ pub struct DatasetStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub groups: Vec<Group>,
 
-    /// Ready: a new pod can mount the Dataset. Refreshed: the latest listing worked.
+    /// Of a ReadWrite Dataset: its nodes, and what waits on them for upload.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub write: Option<WriteStatus>,
+
+    /// Ready: a new pod can mount the Dataset. Refreshed: the latest listing worked. UploadsHealthy: what is written reaches the bucket. Deletable: why a deletion waits.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,

@@ -41,7 +41,14 @@ impl NodeService {
         }
     }
 
-    async fn publish(&self, Publish { target, claim }: Publish) -> Result<(), Error> {
+    async fn publish(
+        &self,
+        Publish {
+            target,
+            claim,
+            is_read_only,
+        }: Publish,
+    ) -> Result<(), Error> {
         let turn = self.turns.wait(&target).await?;
         match target.state().await? {
             State::Serving(_) | State::Silent => return Ok(()),
@@ -57,8 +64,9 @@ impl NodeService {
             .map_err(|_| Error::DaemonDown)?
             .map_err(Error::from_daemon)?
             .into_inner();
+        let is_writable = mount.is_writable && !is_read_only;
         let bound = turn
-            .run(move |target| target.bind(Path::new(&mount.path), mount.device))
+            .run(move |target| target.bind(Path::new(&mount.path), mount.device, is_writable))
             .await;
         match bound {
             Ok(()) => info!(path = ?target.path(), "published"),
@@ -88,19 +96,22 @@ impl NodeService {
 }
 
 async fn stats(target: Target) -> Result<csi::NodeGetVolumeStatsResponse, Error> {
-    let (bytes, files, fault) = match target.state().await? {
+    let (fs, fault) = match target.state().await? {
         State::Unmounted => return Err(Error::NotMounted(target.path().to_owned())),
-        State::Serving(fs) => (fs.f_blocks.saturating_mul(fs.f_frsize), fs.f_files, None),
-        State::Silent => (0, 0, Some("Larder's daemon on this node does not answer.")),
-        State::Dead => (0, 0, Some("Larder's daemon has ended. Restart the pod.")),
+        State::Serving(fs) => (Some(fs), None),
+        State::Silent => (None, Some("Larder's daemon on this node does not answer.")),
+        State::Dead => (None, Some("Larder's daemon has ended. Restart the pod.")),
     };
-    // A snapshot is always full.
-    let usage = |unit: Unit, count: u64| {
-        let count = i64::try_from(count).unwrap_or(i64::MAX);
+    let (bytes, files) = fs.map_or_else(Default::default, |fs| {
+        let bytes = [fs.f_blocks, fs.f_bavail].map(|it| it.saturating_mul(fs.f_frsize));
+        (bytes, [fs.f_files, fs.f_ffree])
+    });
+    let usage = |unit: Unit, counts: [u64; 2]| {
+        let [total, available] = counts.map(|it| i64::try_from(it).unwrap_or(i64::MAX));
         VolumeUsage {
-            available: 0,
-            total: count,
-            used: count,
+            available,
+            total,
+            used: (total - available).max(0),
             unit: unit.into(),
         }
     };

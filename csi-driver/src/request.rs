@@ -18,18 +18,22 @@ const MAX_NAME_LENGTH: usize = 253;
 pub struct Publish {
     pub target: Target,
     pub claim: ResolveRequest,
+    /// The pod asks for no more. A snapshot is read-only whatever it asks.
+    pub is_read_only: bool,
 }
 
 impl Publish {
     pub fn parse(request: NodePublishVolumeRequest, pods: &Path) -> Result<Self, Error> {
         let target = target(&request.volume_id, &request.target_path, pods)?;
-        check_capability(request.volume_capability)?;
+        let is_read_only = has_read_only_flag(request.volume_capability)? || request.readonly;
         let claim = claim(request.volume_context)?;
         // Without podInfoOnMount the pod's keys would be its author's word. The path never is.
         match &claim.pod {
-            Some(pod) if target.path().starts_with(pods.join(&pod.uid)) => {
-                Ok(Self { target, claim })
-            }
+            Some(pod) if target.path().starts_with(pods.join(&pod.uid)) => Ok(Self {
+                target,
+                claim,
+                is_read_only,
+            }),
             _ => Err(Error::NoPod),
         }
     }
@@ -54,13 +58,15 @@ pub fn target(volume_id: &str, path: &str, pods: &Path) -> Result<Target, Error>
     Ok(Target::new(path.components().collect()))
 }
 
-/// Any access mode will do: the kubelet calls every inline volume writable, and all are read-only.
-fn check_capability(capability: Option<VolumeCapability>) -> Result<(), Error> {
+/// Any access mode will do: the kubelet calls every inline volume writable.
+fn has_read_only_flag(capability: Option<VolumeCapability>) -> Result<bool, Error> {
     let is_given = |flag: &String| matches!(flag.as_str(), "ro" | "nosuid" | "nodev");
     match capability.and_then(|capability| capability.access_type) {
         None => Err(Error::MissingField("volume capability")),
         Some(AccessType::Block(_)) => Err(Error::BlockVolume),
-        Some(AccessType::Mount(mount)) if mount.mount_flags.iter().all(is_given) => Ok(()),
+        Some(AccessType::Mount(mount)) if mount.mount_flags.iter().all(is_given) => {
+            Ok(mount.mount_flags.iter().any(|flag| flag == "ro"))
+        }
         Some(AccessType::Mount(_)) => Err(Error::MountOptions),
     }
 }
@@ -157,6 +163,7 @@ mod tests {
             dataset: "imagenet".into(),
             dataset_namespace: "team-b".into(),
             dataset_uid: "d1".into(),
+            ..Default::default()
         };
         assert_eq!(publish.unwrap().claim, expected);
     }

@@ -70,8 +70,8 @@ impl Target {
         }
     }
 
-    /// Binds the mount of `device` at `source` here, read-only, in place of any that is here.
-    pub fn bind(&self, source: &Path, device: u64) -> Result<(), Error> {
+    /// Binds the mount of `device` at `source` here, in place of any that is here.
+    pub fn bind(&self, source: &Path, device: u64, is_writable: bool) -> Result<(), Error> {
         // A bare folder would look like an empty Dataset to the pod.
         let expect_mount = |path| match mount_point::device(path) {
             Ok(found) if found == Some(device) => Ok(()),
@@ -81,7 +81,7 @@ impl Target {
         expect_mount(source)?;
         self.remove()?;
         let bound = self
-            .bind_read_only(source)
+            .attach(source, is_writable)
             .map_err(self.failed("mount"))
             .and_then(|()| expect_mount(&self.0));
         if bound.is_err() {
@@ -90,12 +90,14 @@ impl Target {
         bound
     }
 
-    fn bind_read_only(&self, source: &Path) -> io::Result<()> {
+    fn attach(&self, source: &Path, is_writable: bool) -> io::Result<()> {
         DirBuilder::new().mode(0o750).create(&self.0)?;
         mount_bind(source, &self.0)?;
         // A bind ignores flags, hence the remount. The copies that propagate to other mount
-        // namespaces keep the source's flags, and the daemon mounts with these same ones.
-        let flags = MountFlags::BIND | MountFlags::RDONLY | MountFlags::NOSUID | MountFlags::NODEV;
+        // namespaces keep the source's flags. For a live folder, it is thus the kubelet that makes
+        // a read-only volume so in the pod's containers.
+        let mut flags = MountFlags::BIND | MountFlags::NOSUID | MountFlags::NODEV;
+        flags.set(MountFlags::RDONLY, !is_writable);
         Ok(mount_remount(&self.0, flags, "")?)
     }
 

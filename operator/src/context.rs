@@ -16,6 +16,7 @@ use crate::access::{Gate, Policy};
 use crate::cache::Caches;
 use crate::catalog::{Catalog, Layouts, Recovery};
 use crate::events::Events;
+use crate::folder::Folders;
 use crate::gate::Awaited;
 use crate::listing::Listings;
 use crate::peers::Roll;
@@ -38,6 +39,7 @@ pub struct Context {
     pub store_paths: Vec<PathBuf>,
     pub caches: Caches,
     pub peers: RwLock<Roll>,
+    pub folders: Folders,
     pub metrics: Metrics,
     wake: mpsc::Sender<ObjectRef<Dataset>>,
 }
@@ -63,6 +65,7 @@ impl Context {
             store_paths: Vec::new(),
             caches: Caches::default(),
             peers: RwLock::default(),
+            folders: Folders::default(),
             listings: Listings::default(),
             client,
             datasets,

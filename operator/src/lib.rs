@@ -11,6 +11,7 @@ mod error;
 mod events;
 #[cfg(test)]
 mod fixtures;
+mod folder;
 mod gate;
 mod groups;
 mod housekeeping;
@@ -68,6 +69,11 @@ impl Config {
         format!("{}-ca", self.release)
     }
 
+    /// The name of the Secret with the keys of ReadWrite Datasets that are being deleted.
+    fn keys_name(&self) -> String {
+        format!("{}-pending-writes", self.release)
+    }
+
     fn node_account(&self) -> String {
         let (namespace, release) = (&self.namespace, &self.release);
         format!("system:serviceaccount:{namespace}:{release}-node")
@@ -82,6 +88,8 @@ pub struct Options {
     pub store_paths: Vec<PathBuf>,
     /// What to set in the Region `default` at the start.
     pub default_region: Option<RegionFields>,
+    /// The namespaces whose ReadWrite Datasets may use Larder's own cloud identity.
+    pub ambient_write_namespaces: Vec<String>,
 }
 
 /// Stands by, then leads, until `shutdown`. A leader that loses its Lease returns an error: the
@@ -157,6 +165,9 @@ async fn lead(
         metrics,
     );
     cx.store_paths.clone_from(&options.store_paths);
+    cx.gate
+        .ambient_writers
+        .clone_from(&options.ambient_write_namespaces);
     let cx = Arc::new(cx);
     // These take a Dataset that is not in the store to be deleted, so they wait for it to fill.
     let readers = async {
@@ -169,6 +180,7 @@ async fn lead(
             error = cache::run(&cx) => Err(error),
             never = housekeeping::run(&cx) => match never {},
             () = gate::run(&cx) => Err(Error::Stopped),
+            never = folder::run(&cx, (&config.namespace, config.keys_name())) => match never {},
             never = groups::collect(&cx) => match never {},
         }
     };

@@ -28,6 +28,14 @@ pub enum Reason {
     StoreUnreachable,
     StoreFailing,
     StoreInUse,
+    Writable,
+    UpToDate,
+    Uploading,
+    UploadFailing,
+    NodeSilent,
+    NoSecondNode,
+    PendingWrites,
+    InUse,
 }
 
 impl Reason {

@@ -36,6 +36,14 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .spec.access
+      name: Access
+      priority: 1
+      type: string
+    - jsonPath: .status.write.pending
+      name: Pending
+      priority: 1
+      type: string
     - jsonPath: .spec.source.url
       name: URL
       priority: 1
@@ -48,17 +56,18 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          An immutable snapshot of a bucket prefix. Pods mount it through the
-          PersistentVolumeClaim of the same name.
+          An immutable snapshot of a bucket prefix, or a live folder that is written to
+          one. Pods mount it through the PersistentVolumeClaim of the same name.
         properties:
           spec:
             description: Where the files are, and which of them to take.
             properties:
               access:
                 default: ReadOnly
-                description: What pods may do with the files. It cannot change.
+                description: "ReadOnly: pods read a snapshot. ReadWrite: they share a live folder. It cannot change."
                 enum:
                 - ReadOnly
+                - ReadWrite
                 type: string
                 x-kubernetes-validations:
                 - message: access cannot change; make another Dataset
@@ -172,9 +181,60 @@ spec:
                   rule: "!(has(self.secretRef) && has(self.anonymous) && self.anonymous)"
                 - message: a file:// source is a folder on the nodes; remove endpoint, region and secretRef
                   rule: "!self.url.startsWith('file:') || !(has(self.endpoint) || has(self.region) || has(self.secretRef))"
+              write:
+                description: How a ReadWrite Dataset treats what is written.
+                nullable: true
+                properties:
+                  durability:
+                    default: Node
+                    description: "What close and fsync promise. Node: the file is on this node's disk. Peer: on a second node's too. Source: in the bucket."
+                    enum:
+                    - Node
+                    - Peer
+                    - Source
+                    type: string
+                  nodeLostAfter:
+                    description: >-
+                      How long a node that is not Ready may be silent before what waits on it is
+                      given up, such as 5m. The default is 60s.
+                    maxLength: 32
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write whole hours, minutes or seconds, and at least 30s, such as 90s or 10m
+                      rule: >-
+                        self.matches('^([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,8}s)?$') && self != '' &&
+                        duration(self) >= duration('30s')
+                type: object
             required:
             - source
             type: object
+            x-kubernetes-validations:
+            - message: "write is for a Dataset with access: ReadWrite; set that, or remove write"
+              rule: self.access == 'ReadWrite' || !has(self.write)
+            - message: >-
+                a ReadWrite Dataset is a live folder and has no snapshots; remove snapshot and
+                refreshInterval
+              rule: self.access != 'ReadWrite' || !(has(self.snapshot) || has(self.refreshInterval))
+            - message: >-
+                a ReadWrite Dataset shows all of its prefix; remove include and exclude, and
+                narrow the url instead
+              rule: >-
+                self.access != 'ReadWrite' || !(has(self.include) && size(self.include) > 0 ||
+                has(self.exclude) && size(self.exclude) > 0)
+            - message: a ReadWrite Dataset needs credentials; replace anonymous with secretRef
+              rule: >-
+                self.access != 'ReadWrite' || !(has(self.source.anonymous) &&
+                self.source.anonymous)
+            - message: a ReadWrite Dataset writes to a bucket; give it an s3://, gs:// or az:// url
+              rule: self.access != 'ReadWrite' || !self.source.url.startsWith('file:')
+            - message: >-
+                the endpoint and region of a ReadWrite Dataset cannot change, since files may
+                be on their way there; make another Dataset
+              rule: >-
+                self.access != 'ReadWrite' || self.source.?endpoint.orValue('') ==
+                oldSelf.source.?endpoint.orValue('') && self.source.?region.orValue('') ==
+                oldSelf.source.?region.orValue('')
           status:
             description: The current snapshot, and who reads which.
             nullable: true
@@ -185,7 +245,7 @@ spec:
                 nullable: true
                 type: integer
               conditions:
-                description: "Ready: a new pod can mount the Dataset. Refreshed: the latest listing worked."
+                description: "Ready: a new pod can mount the Dataset. Refreshed: the latest listing worked. UploadsHealthy: what is written reaches the bucket. Deletable: why a deletion waits."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -320,6 +380,94 @@ spec:
                 description: The id of the snapshot that a new group of pods gets.
                 nullable: true
                 type: string
+              write:
+                description: "Of a ReadWrite Dataset: its nodes, and what waits on them for upload."
+                nullable: true
+                properties:
+                  coordinator:
+                    description: The id of the member that holds the names, the locks and the order.
+                    nullable: true
+                    type: string
+                  epoch:
+                    description: Rises when the coordinator changes or a member is lost.
+                    format: int64
+                    type: integer
+                  lost:
+                    description: The latest members that were given up.
+                    items:
+                      properties:
+                        id:
+                          description: It is never admitted again.
+                          type: string
+                        node:
+                          description: If this Node comes back, it uploads what it still has to lost+found/.
+                          type: string
+                      required:
+                      - id
+                      - node
+                      type: object
+                    type: array
+                  members:
+                    description: The nodes that mount the Dataset, have data waiting, or hold copies.
+                    items:
+                      properties:
+                        address:
+                          description: Where the other members reach it.
+                          nullable: true
+                          type: string
+                        id:
+                          description: Made by the node's journal, so a node with a wiped disk is a new member.
+                          type: string
+                        node:
+                          description: The Node's name.
+                          type: string
+                        pendingBytes:
+                          description: The bytes that wait for upload.
+                          format: int64
+                          type: integer
+                        pendingChanges:
+                          description: The uploads, copies and deletions that wait.
+                          format: int64
+                          type: integer
+                        pendingSince:
+                          description: When the oldest of them began to wait.
+                          format: date-time
+                          nullable: true
+                          type: string
+                      required:
+                      - id
+                      - node
+                      - pendingBytes
+                      - pendingChanges
+                      type: object
+                    type: array
+                  pending:
+                    description: pendingBytes, rounded for display.
+                    type: string
+                  pendingBytes:
+                    description: The bytes that wait for upload.
+                    format: int64
+                    type: integer
+                  pendingChanges:
+                    description: The uploads, copies and deletions that wait.
+                    format: int64
+                    type: integer
+                  pendingSince:
+                    description: When the oldest of them began to wait.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  revision:
+                    description: Rises with each change of the members.
+                    format: int64
+                    type: integer
+                required:
+                - epoch
+                - pending
+                - pendingBytes
+                - pendingChanges
+                - revision
+                type: object
             type: object
         required:
         - spec

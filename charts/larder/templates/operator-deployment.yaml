@@ -122,6 +122,10 @@ spec:
             - name: LARDER_STORE_PATHS
               value: {{ join ":" . | quote }}
             {{- end }}
+            {{- with .Values.access.ambientWriteNamespaces }}
+            - name: LARDER_AMBIENT_WRITES
+              value: {{ join "," . | quote }}
+            {{- end }}
             {{- with include "larder.region" . }}
             - name: LARDER_DEFAULT_REGION
               value: {{ quote . }}

@@ -20,9 +20,10 @@ metadata:
   labels:
     {{- include "larder.labels" . | nindent 4 }}
 rules:
+  # patch: the finalizer of a ReadWrite Dataset that is in use.
   - apiGroups: [larder.dev]
     resources: [datasets]
-    verbs: [get, list, watch]
+    verbs: [get, list, watch, patch]
   - apiGroups: [larder.dev]
     resources: [datasets/status]
     verbs: [update]
@@ -41,10 +42,11 @@ rules:
   - apiGroups: [larder.dev]
     resources: [datasetcaches/status, regions/status]
     verbs: [update]
-  # Their labels say which Region each is in.
+  # Their labels say which Region each is in. get: is a silent node Ready? patch: to keep
+  # autoscalers from a node whose data waits for upload.
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [list, watch]
+    verbs: [get, list, watch, patch]
   # It reads only the Secret that a Dataset or a Region names. But this lets it get any Secret of
   # the cluster, and the pods that it lists show their names.
   - apiGroups: [""]
@@ -99,6 +101,10 @@ rules:
   - apiGroups: [""]
     resources: [secrets, configmaps]
     resourceNames: [{{ $fullname }}-ca]
+    verbs: [get, update]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [{{ $fullname }}-pending-writes]
     verbs: [get, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -12,6 +12,16 @@ metadata:
     {{- include "larder.labels" . | nindent 4 }}
 type: Opaque
 ---
+# The keys of ReadWrite Datasets that are being deleted, until their data has been uploaded.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: {{ $fullname }}-pending-writes
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "larder.labels" . | nindent 4 }}
+type: Opaque
+---
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -85,6 +85,10 @@ impl Rig {
     }
 
     pub async fn publish(&self, pod: &str, dataset: &str) -> Result<(), Status> {
+        self.publish_as(pod, dataset, false).await
+    }
+
+    pub async fn publish_as(&self, pod: &str, dataset: &str, readonly: bool) -> Result<(), Status> {
         let context = [
             ("dataset", dataset),
             ("csi.storage.k8s.io/pod.namespace", "team-a"),
@@ -97,6 +101,7 @@ impl Rig {
             volume_capability: Some(csi::VolumeCapability {
                 access_type: Some(AccessType::Mount(MountVolume::default())),
             }),
+            readonly,
             volume_context: context.map(|(k, v)| (k.into(), v.into())).into(),
         };
         self.client().node_publish_volume(request).await.map(drop)
@@ -184,7 +189,8 @@ impl Daemon for FakeDaemon {
         let request = request.into_inner();
         self.acquired.lock().push(request.clone());
         let mut path = self.source.clone();
-        match request.claim.unwrap().dataset.as_str() {
+        let dataset = request.claim.unwrap().dataset;
+        match dataset.as_str() {
             "denied" => return Err(Status::failed_precondition(REFUSAL)),
             "stuck" => self.unstick.notified().await,
             "unpropagated" => assert!(path.pop()),
@@ -193,6 +199,7 @@ impl Daemon for FakeDaemon {
         Ok(Response::new(AcquireResponse {
             path: path.to_str().unwrap().to_owned(),
             device: self.device,
+            is_writable: dataset == "live",
         }))
     }
 

@@ -30,6 +30,18 @@ async fn a_volume_is_read_only_and_leaves_nothing_behind() {
 }
 
 #[tokio::test]
+async fn a_live_folder_is_writable_unless_the_pod_asks_for_less() {
+    let rig = Rig::start().await;
+    rig.start_daemon();
+    rig.publish("writer", "live").await.unwrap();
+    rig.publish_as("reader", "live", true).await.unwrap();
+    fs::write(rig.target("writer").join("file"), "new").unwrap();
+    assert_eq!(read(&rig, "reader").unwrap(), "new");
+    let write = fs::write(rig.target("reader").join("file"), "").unwrap_err();
+    assert_eq!(write.kind(), ErrorKind::ReadOnlyFilesystem);
+}
+
+#[tokio::test]
 async fn concurrent_and_repeated_publishes_mount_once() {
     let rig = Rig::start().await;
     let daemon = rig.start_daemon();

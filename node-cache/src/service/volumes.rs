@@ -163,6 +163,7 @@ impl Daemon for Volumes {
         Ok(Response::new(AcquireResponse {
             path: location.path.to_string_lossy().into_owned(),
             device: location.device,
+            is_writable: false,
         }))
     }
 

@@ -38,6 +38,8 @@ pub struct Access {
 pub struct Gate {
     client: Client,
     policy: Policy,
+    /// The namespaces that may write with Larder's own cloud identity.
+    pub ambient_writers: Vec<String>,
     stores: Stores,
     /// By the Dataset's uid and generation.
     recent: Memo<(String, Option<i64>), Result<Access, Trouble>>,
@@ -50,6 +52,7 @@ impl Gate {
             stores: Stores::new(client.clone()),
             client,
             policy,
+            ambient_writers: Vec::new(),
             recent,
         }
     }
@@ -70,6 +73,16 @@ impl Gate {
             return Ok(Err(Trouble::new(Reason::InvalidSpec, message)));
         }
         let (namespace, source) = (namespace(dataset), &dataset.spec.source);
+        let writes_as_larder = dataset.spec.is_live() && source.secret_ref.is_none();
+        if writes_as_larder && !self.ambient_writers.iter().any(|it| it == namespace) {
+            let message = format!(
+                "the source has no credentials, and the namespace {namespace:?} may not write \
+                 with Larder's own cloud identity. Name a Secret in spec.source.secretRef, or add \
+                 the namespace to the chart values access.ambientIdentityNamespaces and \
+                 access.ambientWriteNamespaces."
+            );
+            return Ok(Err(Trouble::new(Reason::NotAllowed, message)));
+        }
         let parsed = source.url.parse::<SourceUrl>().map_err(Trouble::from);
         let allowed =
             parsed.and_then(|url| Ok((self.policy.identity(namespace, &url, source)?, url)));
@@ -259,6 +272,23 @@ mod tests {
             let expected = (!is_allowed).then_some(Reason::NotAllowed);
             assert_eq!(refusal, expected, "{source}");
         }
+    }
+
+    #[tokio::test]
+    async fn the_right_to_read_as_larder_is_no_right_to_write() {
+        let cluster = Cluster::new(dataset());
+        let regions = json!({"metadata": {}, "items": []});
+        cluster.put("/apis/larder.dev/v1alpha1/regions", regions);
+        let policy = Policy {
+            ambient_identity_namespaces: vec!["team".into()],
+            ..Policy::default()
+        };
+        let (mut gate, mut dataset) = (Gate::new(cluster.client(), policy), dataset());
+        dataset.spec = object(json!({"source": {"url": "s3://b"}, "access": "ReadWrite"}));
+        let trouble = gate.open(&dataset).await.unwrap().err().unwrap();
+        assert!(trouble.message.contains("access.ambientWriteNamespaces"));
+        gate.ambient_writers.push("team".into());
+        assert!(gate.open(&dataset).await.unwrap().is_ok());
     }
 
     #[tokio::test]

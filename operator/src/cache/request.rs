@@ -50,6 +50,14 @@ impl Request {
             let message = format!("there is no Dataset {name:?} in this namespace. Create it.");
             Finding::no(reason::DATASET_NOT_FOUND, message)
         })?;
+        if dataset.spec.is_live() {
+            let message = format!(
+                "the Dataset {:?} is ReadWrite, so it has no snapshot to keep warm. Delete this \
+                 DatasetCache, or name a ReadOnly Dataset of the same url.",
+                spec.dataset_name
+            );
+            return Err(Finding::no(reason::INVALID_SPEC, message));
+        }
         let region = region.ok_or_else(|| {
             let name = &spec.region_name;
             let message =

@@ -1,5 +1,6 @@
 //! The Dataset controller: observe, plan, apply.
 
+mod live;
 mod notices;
 mod plan;
 mod report;
@@ -22,6 +23,7 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
 pub use plan::{IndexState, whole_seconds};
+pub use report::set_condition;
 
 use crate::catalog::{Key, Shelf};
 use crate::context::{Context, namespace};
@@ -89,7 +91,8 @@ async fn reconcile(dataset: &Arc<Dataset>, cx: &Arc<Context>) -> Result<Action, 
     let claim = volume::ensure(&cx.client, dataset).await?;
     let access = cx.gate.open(dataset).await?;
     let job = cx.listings.job(dataset);
-    let index = match plan::candidate(dataset, job.as_ref()) {
+    let is_live = dataset.spec.is_live();
+    let index = match plan::candidate(dataset, job.as_ref()).filter(|_| !is_live) {
         Some(id) => Some((id, find_index(cx, dataset, id).await)),
         None => None,
     };
@@ -104,7 +107,10 @@ async fn reconcile(dataset: &Arc<Dataset>, cx: &Arc<Context>) -> Result<Action, 
         index,
     };
 
-    let plan = plan::plan(dataset, &seen, Timestamp::now());
+    let plan = match is_live {
+        true => live::plan(dataset, &seen, Timestamp::now()),
+        false => plan::plan(dataset, &seen, Timestamp::now()),
+    };
 
     // The status goes first: a listing's outcome must be recorded before it is replaced.
     if dataset.status.as_ref() != Some(&plan.status) {

@@ -213,7 +213,7 @@ fn need(
     }
 }
 
-fn step(seen: &Seen, need: Option<Need>, failure: Option<&Failure>, now: Timestamp) -> Step {
+pub fn step(seen: &Seen, need: Option<Need>, failure: Option<&Failure>, now: Timestamp) -> Step {
     let job = seen.job.as_ref();
     let Some(need) = need.filter(|_| seen.barred.is_none()) else {
         // A success is kept, so that a pass on a stale copy of the status does not list again.

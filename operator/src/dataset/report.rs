@@ -41,20 +41,7 @@ pub fn conditions(
     failure: Option<&Trouble>,
     now: Timestamp,
 ) -> Vec<Condition> {
-    let condition = |type_: &str, finding: Finding| {
-        let same = status
-            .condition(type_)
-            .filter(|old| old.status == finding.status);
-        let since = same.map(|old| old.last_transition_time.clone());
-        Condition {
-            type_: type_.to_owned(),
-            status: finding.status.to_owned(),
-            reason: finding.reason.name(),
-            message: finding.message,
-            observed_generation: dataset.metadata.generation,
-            last_transition_time: since.unwrap_or_else(|| whole_seconds(now)),
-        }
-    };
+    let condition = |type_, finding| condition(status, dataset, type_, finding, now);
     let pinned = dataset.spec.snapshot.is_some();
     let mut conditions = vec![condition(READY, ready(pinned, status, seen, need, failure))];
     if !pinned && status.snapshot.is_some() {
@@ -62,6 +49,43 @@ pub fn conditions(
         conditions.push(condition(REFRESHED, finding));
     }
     conditions
+}
+
+fn condition(
+    status: &DatasetStatus,
+    dataset: &Dataset,
+    type_: &str,
+    finding: Finding,
+    now: Timestamp,
+) -> Condition {
+    let same = status
+        .condition(type_)
+        .filter(|old| old.status == finding.status);
+    let since = same.map(|old| old.last_transition_time.clone());
+    Condition {
+        type_: type_.to_owned(),
+        status: finding.status.to_owned(),
+        reason: finding.reason.name(),
+        message: finding.message,
+        observed_generation: dataset.metadata.generation,
+        last_transition_time: since.unwrap_or_else(|| whole_seconds(now)),
+    }
+}
+
+/// Leaves the other conditions as they are.
+pub fn set_condition(
+    status: &mut DatasetStatus,
+    dataset: &Dataset,
+    type_: &str,
+    (holds, reason, message): (bool, Reason, String),
+    now: Timestamp,
+) {
+    let finding = Finding::new(if holds { "True" } else { "False" }, reason, message);
+    let new = condition(status, dataset, type_, finding, now);
+    match status.conditions.iter_mut().find(|it| it.type_ == type_) {
+        Some(old) => *old = new,
+        None => status.conditions.push(new),
+    }
 }
 
 fn ready(

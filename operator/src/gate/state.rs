@@ -177,7 +177,11 @@ fn obstacle(dataset: &Dataset, wants: &Wants) -> Option<Finding> {
     let refreshed = status.condition(REFRESHED);
     let is_refreshing = held.is_none() && refreshed.is_some_and(|c| c.status == "Unknown");
     if ready.status == "True" || is_claim_alone {
-        is_refreshing.then(listing)
+        let live = dataset.spec.is_live().then(|| {
+            let why = format!("The Dataset {name:?} is ReadWrite, and has nothing to warm.");
+            Finding::new(State::Warm, why)
+        });
+        live.or_else(|| is_refreshing.then(listing))
     } else if Reason::passes(&ready.reason) {
         Some(listing())
     } else {

@@ -31,6 +31,7 @@ fn fingerprint(spec: &DatasetSpec) -> String {
         snapshot,
         refresh_interval: _,
         access: _,
+        write: _,
     } = spec;
     let larder_crds::Source {
         url,

@@ -129,6 +129,11 @@ async fn list(cx: &Context, dataset: &Dataset, access: Access) -> Result<Snapsho
     let source = Source::connect(access.source, access.credentials)
         .await
         .map_err(named)?;
+    if spec.is_live() {
+        // It has no snapshot, and nothing reads this id.
+        let nothing = SnapshotId::of(&[]);
+        return source.check().await.map(|()| nothing).map_err(named);
+    }
     if let Some(pin) = spec.snapshot.as_ref().and_then(|pin| pin.parse().ok())
         && cx
             .catalog

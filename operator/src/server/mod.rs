@@ -2,6 +2,7 @@
 
 mod auth;
 mod budget;
+mod folders;
 mod indexes;
 mod peers;
 mod plan;
@@ -16,6 +17,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use larder_crds::Dataset;
+use larder_origin::Credentials;
 use larder_proto::operator as wire;
 use larder_proto::operator::operator_server::{Operator, OperatorServer};
 use tokio::net::TcpStream;
@@ -25,7 +27,7 @@ use tonic::transport::{Identity, Server, ServerTlsConfig};
 use tonic::{Code, Request, Response, Status, Streaming};
 
 use crate::Error;
-use crate::access::{self, Access};
+use crate::access;
 use crate::context::{Context, to_wire};
 use crate::peers::Signer;
 use auth::Auth;
@@ -138,7 +140,7 @@ impl From<Error> for Status {
     }
 }
 
-fn grant(dataset: &Dataset, access: Access) -> wire::Grant {
+fn grant(dataset: &Dataset, credentials: Credentials) -> wire::Grant {
     let source = &dataset.spec.source;
     wire::Grant {
         dataset: Some(to_wire(dataset)),
@@ -148,6 +150,6 @@ fn grant(dataset: &Dataset, access: Access) -> wire::Grant {
             region: source.region.clone(),
             anonymous: source.anonymous,
         }),
-        credentials: Some(access::to_wire(access.credentials)),
+        credentials: Some(access::to_wire(credentials)),
     }
 }

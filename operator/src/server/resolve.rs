@@ -52,8 +52,14 @@ impl Service {
             let dataset = self.read_dataset(&claimed.namespace, &request).await?;
             let (namespace, name) = (namespace(&dataset), dataset.name_any());
             let named = |why| format!("Dataset {namespace}/{name}: {why}");
-            let why = match self.offer(&dataset, &request, group.as_deref()).await? {
-                Ok((id, access)) => return Ok(self.hand_out(node, &dataset, id, access)),
+            let offered = if dataset.spec.is_live() {
+                self.offer_folder(node, &dataset, &request).await?
+            } else {
+                let offered = self.offer(&dataset, &request, group.as_deref()).await?;
+                offered.map(|(id, access)| self.hand_out(node, &dataset, id, access))
+            };
+            let why = match offered {
+                Ok(answer) => return Ok(answer),
                 Err(Refusal::Broken(why)) => return Err(Status::failed_precondition(named(why))),
                 Err(Refusal::Wait(why)) => why,
             };
@@ -93,7 +99,7 @@ impl Service {
         id: SnapshotId,
         access: Access,
     ) -> wire::ResolveResponse {
-        let (regions, granted) = (&self.cx.regions, grant(dataset, access));
+        let (regions, granted) = (&self.cx.regions, grant(dataset, access.credentials));
         regions.used(dataset, id, node.name());
         let store = regions.store_for(node.name());
         let snapshot = snapshot_to_wire(dataset, id);
@@ -104,6 +110,7 @@ impl Service {
             credentials: granted.credentials,
             shelf: store.as_ref().map(|_| region::shelf_to_read(dataset, id)),
             store,
+            folder: None,
         }
     }
 

@@ -31,6 +31,7 @@ impl Service {
         // First, so that a member which has reported is among the homes.
         self.note_peering(node, &request).await?;
         cx.regions.heard(name, &request);
+        let folders = self.sync_folders(node, &request).await?;
         let reads = self.note_reads(node, &request).await;
         // After the uses, so that a new leader takes no Dataset that this node reads for idle.
         cx.caches.heard(name, &request.tasks);
@@ -43,7 +44,8 @@ impl Service {
         }
         let orders = cx.caches.orders(name);
         let has_bearings = orders.is_some();
-        let mounted = reads.iter().map(|(dataset, _)| dataset.clone()).collect();
+        let mounted = reads.iter().map(|(dataset, _)| dataset.clone());
+        let mounted = folders.granted.into_iter().chain(mounted).collect();
         let packed = budget::pack(mounted, orders.unwrap_or_default(), |it| self.grant_for(it));
         let packed = packed.await?;
         cx.caches.hold_back(name, packed.held_back);
@@ -61,12 +63,14 @@ impl Service {
         let mut answer = wire::SyncResponse {
             grants: packed.grants,
             wanted_indexes: wanted.iter().map(ToString::to_string).collect(),
-            next_sync_seconds: match is_busy || cx.regions.awaits(name) {
+            next_sync_seconds: match is_busy || folders.is_busy || cx.regions.awaits(name) {
                 true => BUSY_SYNC_SECONDS,
                 false => IDLE_SYNC_SECONDS,
             },
             certificate: (request.peering.as_ref()).and_then(|it| self.certificate(name, it)),
             plan,
+            folders: folders.folders,
+            gone_folders: folders.gone,
         };
         budget::trim(&mut answer);
         Ok(answer)
@@ -98,8 +102,12 @@ impl Service {
     }
 
     async fn grant_for(&self, dataset: Arc<Dataset>) -> Result<Option<wire::Grant>, Status> {
-        let access = self.cx.gate.open_recent(&dataset).await?;
-        Ok(access.ok().map(|access| grant(&dataset, access)))
+        let cx = &self.cx;
+        let credentials = match dataset.spec.is_live() {
+            true => cx.folders.keys.get(cx, &dataset).await?,
+            false => (cx.gate.open_recent(&dataset).await?).map(|access| access.credentials),
+        };
+        Ok(credentials.ok().map(|it| grant(&dataset, it)))
     }
 
     /// As `readable`, but a Task for the very snapshot is a right to it too.

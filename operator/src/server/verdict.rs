@@ -38,8 +38,18 @@ fn broken_edit(dataset: &Dataset) -> Option<Refusal> {
     is_broken.then(|| Refusal::Broken(ready.message.clone()))
 }
 
+fn unseen() -> Refusal {
+    Refusal::Wait("the operator has yet to act on its latest change.".to_owned())
+}
+
 fn current(dataset: &Dataset) -> Result<SnapshotId, Refusal> {
-    let unseen = || Refusal::Wait("the operator has yet to act on its latest change.".to_owned());
+    ready(dataset)?;
+    let status = dataset.status.as_ref();
+    let id = status.and_then(|status| status.snapshot.as_ref()?.parse().ok());
+    id.ok_or_else(unseen)
+}
+
+pub fn ready(dataset: &Dataset) -> Result<(), Refusal> {
     let status = dataset.status.as_ref();
     let status = status.filter(|status| status.observed_generation == dataset.metadata.generation);
     let ready = status
@@ -47,8 +57,7 @@ fn current(dataset: &Dataset) -> Result<SnapshotId, Refusal> {
         .ok_or_else(unseen)?;
     // A pod that has got as far as a mount has no need of the claim.
     if ready.status == "True" || Reason::ClaimUnavailable.is(&ready.reason) {
-        let id = status.and_then(|status| status.snapshot.as_ref()?.parse().ok());
-        id.ok_or_else(unseen)
+        Ok(())
     } else if Reason::passes(&ready.reason) {
         Err(Refusal::Wait(ready.message.clone()))
     } else {

@@ -1,6 +1,6 @@
 //! Keeps each Dataset's PersistentVolume and claim, and deletes the volumes of Datasets that are gone.
 //!
-//! There is no finalizer, so no deletion ever waits for the operator. The claim goes with its owner,
+//! They have no finalizer of Larder's, so neither waits for the operator. The claim goes with its owner,
 //! and Kubernetes holds both claim and volume for as long as a pod uses them.
 
 mod objects;

@@ -41,7 +41,7 @@ pub fn volume(dataset: &Dataset, claim_uid: Option<String>) -> PersistentVolume 
             ..ObjectMeta::default()
         },
         spec: Some(PersistentVolumeSpec {
-            access_modes: access_modes(),
+            access_modes: access_modes(dataset),
             capacity: nominal_size(),
             persistent_volume_reclaim_policy: Some("Retain".to_owned()),
             claim_ref: Some(ObjectReference {
@@ -55,7 +55,7 @@ pub fn volume(dataset: &Dataset, claim_uid: Option<String>) -> PersistentVolume 
             csi: Some(CSIPersistentVolumeSource {
                 driver: CSI_DRIVER.to_owned(),
                 volume_handle: uid(dataset).to_owned(),
-                read_only: Some(true),
+                read_only: Some(!dataset.spec.is_live()),
                 volume_attributes: Some(attributes.into()),
                 ..CSIPersistentVolumeSource::default()
             }),
@@ -79,7 +79,7 @@ pub fn claim(dataset: &Dataset) -> PersistentVolumeClaim {
             ..ObjectMeta::default()
         },
         spec: Some(PersistentVolumeClaimSpec {
-            access_modes: access_modes(),
+            access_modes: access_modes(dataset),
             resources: Some(VolumeResourceRequirements {
                 requests: nominal_size(),
                 limits: None,
@@ -110,8 +110,12 @@ fn labels(dataset: &Dataset) -> Option<BTreeMap<String, String>> {
     )
 }
 
-fn access_modes() -> Option<Vec<String>> {
-    Some(vec!["ReadOnlyMany".to_owned()])
+fn access_modes(dataset: &Dataset) -> Option<Vec<String>> {
+    let mode = match dataset.spec.is_live() {
+        true => "ReadWriteMany",
+        false => "ReadOnlyMany",
+    };
+    Some(vec![mode.to_owned()])
 }
 
 /// The API demands a size. The real one is not known yet, changes, and would use up storage quota.

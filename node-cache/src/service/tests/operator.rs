@@ -152,6 +152,7 @@ impl Operator for FakeOperator {
             snapshot,
             source: grant.source,
             credentials: grant.credentials,
+            ..Default::default()
         }))
     }
 
@@ -193,6 +194,7 @@ impl Operator for FakeOperator {
             next_sync_seconds: script.extra_pause_seconds + 1,
             certificate: script.certificate.clone(),
             plan,
+            ..Default::default()
         }))
     }
 

@@ -1,7 +1,7 @@
 //! What a DatasetCache is told before room comes into it.
 
 use super::*;
-use crate::fixtures::id;
+use crate::fixtures::{id, live_dataset};
 
 #[test]
 fn a_request_that_cannot_start_says_why() {
@@ -25,6 +25,7 @@ fn a_request_that_cannot_start_says_why() {
         (json!({}), None, true, "DatasetNotFound", "\"images\""),
         (json!({}), Some(dataset()), true, "DatasetNotReady", "being listed"),
         (json!({}), broken(), true, "DatasetNotReady", "its own words"),
+        (json!({}), Some(live_dataset()), true, "InvalidSpec", "is ReadWrite"),
         (json!({"regionName": "west"}), ready(), false, "RegionNotFound", "\"west\""),
         (json!({"tier": "Tape"}), ready(), true, "InvalidSpec", "spec.tier"),
         (json!({"placement": "Near"}), ready(), true, "InvalidSpec", "spec.placement"),

@@ -40,6 +40,14 @@ fn every_state_of_a_cache_ends_in_an_open_gate() {
 }
 
 #[test]
+fn a_live_folder_gets_no_cache_and_holds_no_pod() {
+    let mut world = world([]);
+    let dataset = Arc::make_mut(world.datasets.get_mut(&images()).unwrap());
+    dataset.spec.access = larder_crds::Access::ReadWrite;
+    assert_eq!(reasons(&pod(json!({})), &world, [0]), ["DataWarm"]);
+}
+
+#[test]
 fn a_store_that_is_absent_or_that_no_node_can_fill_is_not_waited_for() {
     let conditions = [("Admitted", "NoEligibleNode"), ("Regional", "Hydrating")];
     let changes: [fn(&mut World); 3] = [

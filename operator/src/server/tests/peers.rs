@@ -6,14 +6,14 @@ use super::warming::{cluster_to_warm, eventually, idle, lead};
 use super::*;
 
 /// The daemon of the node `nN`, whose pod has the IP 127.0.0.N.
-struct Daemon {
+pub struct Daemon {
     node: String,
     trust: Trust,
-    report: wire::SyncRequest,
+    pub report: wire::SyncRequest,
 }
 
 impl Daemon {
-    fn new(cluster: &Cluster, number: u8) -> Self {
+    pub fn new(cluster: &Cluster, number: u8) -> Self {
         let (node, ip) = (format!("n{number}"), format!("127.0.0.{number}"));
         let pod = json!({"metadata": {}, "status": {"podIPs": [{"ip": ip}]}});
         cluster.put(&format!("/api/v1/namespaces/test/pods/{node}"), pod);
@@ -34,7 +34,7 @@ impl Daemon {
         self.report.peering.as_mut().unwrap()
     }
 
-    async fn sync(&self, leader: &Leader) -> wire::SyncResponse {
+    pub async fn sync(&self, leader: &Leader) -> wire::SyncResponse {
         leader.sync(&self.node, self.report.clone()).await
     }
 
