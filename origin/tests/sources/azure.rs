@@ -4,7 +4,7 @@ use futures::StreamExt;
 use http::Request;
 use http::request::Builder;
 use larder_origin::ErrorKind::*;
-use larder_origin::{Credentials, SourceSpec, Store};
+use larder_origin::{Credentials, SourceSpec, Store, Writer};
 use larder_testbed::content;
 use reqsign_azure_storage::{Credential, RequestSigner};
 use reqsign_core::hash::base64_hmac_sha256;
@@ -13,6 +13,7 @@ use crate::crypto::Ring;
 use crate::server::{Server, escape, send_signed};
 use crate::snapshot::{ODD_NAMES, Snapshot, assert_fails, keys, spec};
 use crate::store::{assert_keeps_an_empty_object, assert_keeps_objects, block};
+use crate::writer;
 
 const ACCOUNT: &str = "larder";
 const KEY: &str = "only-for-tests";
@@ -198,4 +199,26 @@ async fn a_regional_store_works_with_the_right_to_write() {
     assert_fails(reader.delete(&["v10/used".into()]), Denied, &words).await;
     let lost = connect("az://nope", account_key(KEY_BASE64)).await.unwrap();
     assert_fails(lost.size("k"), NotFound, &["\"nope\""]).await;
+}
+
+#[tokio::test]
+async fn a_writer_works_and_knows_other_tools_folders() {
+    let azurite = Azurite::start().await;
+    let out = Writer::connect(azurite.spec("az://data/my out"), account_key(KEY_BASE64));
+    let out = out.await.unwrap();
+    writer::assert_writes_small_objects(&out).await;
+    writer::assert_writes_in_parts(&out).await;
+    writer::assert_copies(&out, b"bytes").await;
+
+    send(
+        azurite
+            .blob("my out/d")
+            .header("x-ms-meta-hdi_isfolder", "true"),
+        b"",
+    )
+    .await;
+    assert_eq!(out.head("d").await, Ok(None));
+    assert!(out.head("d/").await.unwrap().is_some());
+    out.delete("d/").await.unwrap();
+    assert!(!writer::listing(&out).await.contains_key("d/"));
 }

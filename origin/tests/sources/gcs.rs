@@ -3,12 +3,13 @@
 
 use http::Request;
 use larder_origin::ErrorKind::*;
-use larder_origin::{SourceSpec, Store};
+use larder_origin::{SourceSpec, Store, Writer};
 use larder_testbed::content;
 
 use crate::server::{Server, escape, send};
 use crate::snapshot::{ODD_NAMES, Snapshot, assert_fails, keys, spec};
 use crate::store::assert_keeps_objects;
+use crate::writer;
 
 fn start() -> Server {
     Server::start("gcp-storage-emulator", |command, port, _| {
@@ -101,4 +102,20 @@ async fn a_regional_store_works() {
     let token = keys(&[("GOOGLE_OAUTH_ACCESS_TOKEN", "only-for-tests")]);
     let store = Store::connect(spec("gs://data/my store", &server.endpoint()), token);
     assert_keeps_objects(store.await.unwrap()).await;
+}
+
+#[tokio::test]
+async fn a_writer_works() {
+    let server = start();
+    let token = keys(&[("GOOGLE_OAUTH_ACCESS_TOKEN", "only-for-tests")]);
+    let out = Writer::connect(spec("gs://data/my out", &server.endpoint()), token);
+    let out = out.await.unwrap();
+    writer::assert_writes_small_objects(&out).await;
+    // The emulator's copy ignores the labels and the generation that it is given.
+    writer::write(&out, "a+b", "644", writer::payload(b"bytes"))
+        .await
+        .unwrap();
+    let original = larder_origin::Payload::Copy(out.head("a+b").await.unwrap().unwrap().0);
+    let version = writer::write(&out, "c/d e", "644", original).await.unwrap();
+    writer::assert_holds(&out, "c/d e", &version, "644", b"bytes").await;
 }

@@ -17,3 +17,5 @@ mod server;
 mod snapshot;
 mod store;
 mod store_folder;
+mod writer;
+mod writer_faults;

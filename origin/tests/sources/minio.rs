@@ -7,7 +7,7 @@ use futures::StreamExt;
 use http::Request;
 use http::request::Builder;
 use larder_origin::ErrorKind::*;
-use larder_origin::{Credentials, SourceSpec, Store};
+use larder_origin::{Credentials, SourceSpec, Store, Writer};
 use larder_testbed::s3::Client;
 use larder_testbed::{content, wait_until};
 use reqsign_aws_v4::{Credential, RequestSigner};
@@ -15,6 +15,7 @@ use reqsign_aws_v4::{Credential, RequestSigner};
 use crate::server::{Server, escape, send_signed};
 use crate::snapshot::{ODD_NAMES, Snapshot, assert_fails, aws_keys, spec};
 use crate::store::{assert_keeps_an_empty_object, assert_keeps_objects, block};
+use crate::writer;
 
 const USER: &str = "larder";
 const PASSWORD: &str = "only-for-tests";
@@ -257,4 +258,20 @@ async fn a_regional_store_works_once_it_has_the_right_key() {
     let lost = connect("s3://nope", right_keys()).await.unwrap();
     assert_fails(lost.size("k"), NotFound, &["\"nope\""]).await;
     assert_fails(lost.put("k", block()), NotFound, &["\"nope\""]).await;
+}
+
+#[tokio::test]
+async fn a_writer_works() {
+    let minio = Minio::start().await;
+    let connect = |url| Writer::connect(minio.spec(url), right_keys());
+    let out = connect("s3://data/my out").await.unwrap();
+    writer::assert_writes_small_objects(&out).await;
+    writer::assert_writes_in_parts(&out).await;
+    writer::assert_copies(&out, b"bytes").await;
+    writer::assert_copies(&out, &content::bytes(2, crate::writer_faults::HUGE)).await;
+    // MinIO lists uploads only for one key, or for the whole bucket.
+    writer::assert_sweeps(&connect("s3://data").await.unwrap()).await;
+    let missing = connect("s3://nope").await.unwrap();
+    let writing = writer::write(&missing, "a", "644", writer::payload(b""));
+    assert_fails(writing, NotFound, &["\"nope\"", "does not exist"]).await;
 }

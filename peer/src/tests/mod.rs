@@ -2,6 +2,7 @@
 
 mod bounds;
 mod calls;
+mod exchange;
 mod format;
 mod trust;
 

@@ -2,7 +2,7 @@
 
 use super::response::{NAMESPACE, Payload, Response, Xml};
 use super::store::Object;
-use super::{Fault, Kind, Request, State, list};
+use super::{Fault, Kind, Request, State, list, multipart, write};
 
 pub(super) fn answer(
     state: &State,
@@ -17,21 +17,23 @@ pub(super) fn answer(
         _ => {}
     }
     let (objects, key) = (&state.objects, request.key.as_slice());
+    let either = |(Ok(response) | Err(response)): Result<Response, Response>| response;
     match request.kind {
         Kind::List => list::answer(&objects.read(), request, fault),
         Kind::Head | Kind::Get => match objects.read().get(key) {
             Some(object) => read(object, request, fault),
             None => Response::status(404),
         },
-        Kind::Put => {
-            let object = Object::new(upload.into());
-            let headers = format!("ETag: \"{}\"\r\n", object.tag(key));
-            state.counters.stored(key, object.body.len());
-            objects.write().insert(key.into(), object);
-            Response::empty(200, headers)
-        }
+        Kind::Put => either(write::put(state, request, upload, fault)),
+        Kind::Copy => either(write::copy(state, request)),
+        Kind::Begin => state.uploads.begin(request, fault),
+        Kind::Part => either(multipart::part(state, request, upload, fault)),
+        Kind::Complete => either(multipart::complete(state, request, &upload)),
+        Kind::Abort => either(state.uploads.abort(request)),
+        Kind::ListUploads => state.uploads.list(request, fault),
+        Kind::ListParts => either(state.uploads.list_parts(request)),
         Kind::Delete => {
-            objects.write().remove(key);
+            state.set(key, None);
             Response::empty(204, String::new())
         }
         // HeadBucket and GetBucketLocation.
@@ -67,6 +69,9 @@ fn read(object: &Object, request: &Request, fault: Option<&Fault>) -> Response {
         "ETag: \"{tag}\"\r\nLast-Modified: {modified}\r\nAccept-Ranges: bytes\r\n\
          Content-Type: application/{kind}\r\n"
     );
+    for (name, value) in &object.labels {
+        headers += &format!("x-amz-meta-{name}: {value}\r\n");
+    }
     let (status, range) = match request
         .range(size)
         .filter(|_| !matches!(fault, Some(Fault::IgnoreRange)))

@@ -15,6 +15,8 @@ use super::{Fault, Kind, Request, State};
 
 /// Bodies are paced and counted in pieces of this size.
 const PIECE: u64 = 512 << 10;
+/// The most that is set aside for a body on the word of its head.
+const RESERVED: u64 = 128 << 20;
 /// How much lost time a connection may make up. Enough for a late wake-up on a busy machine, and
 /// too little for a stalled reader to earn a burst above the cap.
 const CATCH_UP: Duration = Duration::from_millis(10);
@@ -53,11 +55,14 @@ fn serve(mut stream: &TcpStream, state: &State) -> io::Result<()> {
             fault = Some(Fault::Status(503));
         }
         let shaping = *state.shaping.lock();
-        let mut upload = Vec::new();
+        let mut upload = Vec::with_capacity(request.body_len().min(RESERVED) as usize);
         let mut pace = Pace::new(shaping.bytes_per_second);
         let mut receive = |until| receive(&mut reader, &mut upload, until, &mut pace);
         let len = request.body_len();
-        match fault.as_ref().filter(|_| request.kind == Kind::Put) {
+        match fault
+            .as_ref()
+            .filter(|_| matches!(request.kind, Kind::Put | Kind::Part))
+        {
             Some(Fault::CloseAfter(cut)) => return receive(len.min(*cut)),
             Some(Fault::ResetAfter(cut)) => {
                 return receive(len.min(*cut)).and(reset_on_close(stream));
@@ -80,6 +85,9 @@ fn serve(mut stream: &TcpStream, state: &State) -> io::Result<()> {
         // Before the answer, or a client that keeps to the limit could find the seat still taken.
         drop(seat);
         let response = answer(state, &request, upload, fault.as_ref());
+        if matches!(fault, Some(Fault::LoseAnswer)) {
+            return reset_on_close(stream);
+        }
         stream.write_all(response.head().as_bytes())?;
 
         let len = if request.method == "HEAD" {
@@ -129,7 +137,6 @@ fn receive(
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
     }
-    upload.shrink_to_fit();
     Ok(())
 }
 

@@ -14,18 +14,28 @@ pub struct Counts {
     pub gets: u64,
     pub puts: u64,
     pub deletes: u64,
+    /// Parts of uploads, sent or copied.
+    pub parts: u64,
+    pub copies: u64,
     pub others: u64,
     /// Those of the above that found the server full.
     pub throttled: u64,
     /// Bytes of objects sent; listings and errors are left out.
     pub body_bytes: u64,
-    /// Bytes of the uploads that were stored.
+    /// Bytes of the puts and parts that were stored.
     pub put_bytes: u64,
 }
 
 impl Counts {
     pub fn requests(&self) -> u64 {
-        self.lists + self.heads + self.gets + self.puts + self.deletes + self.others
+        self.lists
+            + self.heads
+            + self.gets
+            + self.puts
+            + self.deletes
+            + self.parts
+            + self.copies
+            + self.others
     }
 }
 
@@ -40,7 +50,9 @@ impl Counters {
             Kind::Get => counts.gets += 1,
             Kind::Put => counts.puts += 1,
             Kind::Delete => counts.deletes += 1,
-            Kind::Other => counts.others += 1,
+            Kind::Part => counts.parts += 1,
+            Kind::Copy => counts.copies += 1,
+            _ => counts.others += 1,
         });
     }
 

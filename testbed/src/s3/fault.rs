@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
-/// What to do to one request. For a PUT, "body bytes" are those of the upload: one that is cut or
+/// What to do to one request. For a PUT or a part, "body bytes" are those of the upload: one that is cut or
 /// refused stores nothing.
 #[derive(Clone, Debug)]
 pub enum Fault {
     /// This status, with the error that S3 usually gives it, such as 503 `SlowDown`.
     Status(u16),
-    /// This status and S3 error code.
+    /// This status and S3 error code. With 200, it is an error in an answer that began well.
     Error(u16, &'static str),
     /// These bytes in place of an answer, and then the connection closes.
     Raw(Vec<u8>),
@@ -22,6 +22,12 @@ pub enum Fault {
     ResetAfter(u64),
     /// The connection closes cleanly after this many body bytes, whatever length was announced.
     CloseAfter(u64),
+    /// The request is carried out, and then the connection is reset with no answer.
+    LoseAnswer,
+    /// One bit of the upload flips on its way.
+    Corrupt,
+    /// As a store that knows no CRC: it is neither checked nor echoed.
+    IgnoreChecksum,
     /// 200 and the whole body.
     IgnoreRange,
     /// The current version, whichever was asked for.

@@ -9,12 +9,15 @@ mod connection;
 mod counts;
 mod fault;
 mod list;
+mod multipart;
 mod request;
 mod response;
 mod store;
 mod throttle;
+mod watch;
+mod write;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -28,6 +31,10 @@ pub use counts::Counts;
 pub use fault::{Fault, Gate};
 pub use request::{Kind, Request};
 pub use store::Body;
+pub use watch::{Change, Contents};
+
+/// User metadata, by its name after `x-amz-meta-`.
+pub type Labels = BTreeMap<String, String>;
 
 type Hook = Arc<dyn Fn(&Request) -> Option<Fault> + Send + Sync>;
 
@@ -51,6 +58,8 @@ pub struct S3Server {
 struct State {
     bucket: String,
     objects: RwLock<store::Objects>,
+    uploads: multipart::Uploads,
+    watch: Mutex<watch::Watch>,
     shaping: Mutex<Shaping>,
     hook: Mutex<Option<Hook>>,
     throttle: throttle::Throttle,
@@ -99,15 +108,12 @@ impl S3Server {
 
     /// Creates or overwrites an object. Answers under way keep the old bytes.
     pub fn put(&self, key: impl AsRef<[u8]>, body: impl Into<Body>) {
-        let object = store::Object::new(body.into());
-        self.state
-            .objects
-            .write()
-            .insert(key.as_ref().into(), object);
+        let object = store::Object::new(body.into(), Labels::new());
+        self.state.set(key.as_ref(), Some(object));
     }
 
     pub fn delete(&self, key: impl AsRef<[u8]>) {
-        self.state.objects.write().remove(key.as_ref());
+        self.state.set(key.as_ref(), None);
     }
 
     /// Every key in the bucket, sorted, with its size.
@@ -121,10 +127,23 @@ impl S3Server {
     /// The object's bytes, at no cost in the counts.
     pub fn get(&self, key: impl AsRef<[u8]>) -> Option<Vec<u8>> {
         let body = self.state.objects.read().get(key.as_ref())?.body.clone();
-        Some(match body.place() {
-            store::Place::Memory(bytes) => bytes.clone(),
-            store::Place::File(path) => std::fs::read(path).expect("read an object's file"),
-        })
+        Some(body.read(0..body.len()))
+    }
+
+    pub fn labels(&self, key: impl AsRef<[u8]>) -> Option<Labels> {
+        Contents(&self.state.objects.read()).labels(key)
+    }
+
+    /// The key and the id of each upload in parts that is neither complete nor aborted, sorted.
+    pub fn uploads(&self) -> Vec<(Vec<u8>, String)> {
+        self.state.uploads.names()
+    }
+
+    /// Shows `watcher` each change in order, with the bucket as that change left it. Nothing else
+    /// happens to the bucket meanwhile, so it must not call this server. If it panics, so does the
+    /// server's drop. Replaces the last watcher.
+    pub fn watch(&self, watcher: impl FnMut(Change<'_>, Contents<'_>) + Send + 'static) {
+        self.state.watch.lock().watcher = Some(Box::new(watcher));
     }
 
     /// The object's ETag, in its quotes. It depends on the key and the body.
@@ -188,6 +207,10 @@ impl Drop for S3Server {
         let _ = self.acceptor.take().map(JoinHandle::join);
         for stream in self.state.connections.lock().values() {
             let _ = stream.shutdown(Shutdown::Both);
+        }
+        let panic = self.state.watch.lock().panic.take();
+        if let Some(panic) = panic.filter(|_| !std::thread::panicking()) {
+            std::panic::resume_unwind(panic);
         }
     }
 }

@@ -5,6 +5,8 @@ use std::ops::Range;
 
 use percent_encoding::percent_decode_str;
 
+use super::Labels;
+
 const MAX_HEAD: u64 = 64 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,6 +20,16 @@ pub enum Kind {
     Put,
     /// DELETE of an object.
     Delete,
+    /// CopyObject.
+    Copy,
+    /// CreateMultipartUpload.
+    Begin,
+    /// UploadPart, and UploadPartCopy.
+    Part,
+    Complete,
+    Abort,
+    ListUploads,
+    ListParts,
     Other,
 }
 
@@ -55,8 +67,20 @@ impl Request {
     /// The bytes that `Range` selects of an object of `size`; empty if it selects none. `None` if
     /// the header is absent or malformed, which S3 treats alike.
     pub fn range(&self, size: u64) -> Option<Range<u64>> {
+        self.range_in("range", size)
+    }
+
+    pub(super) fn labels(&self) -> Labels {
+        let labels = self.headers.iter().filter_map(|(name, value)| {
+            let name = name.to_ascii_lowercase();
+            Some((name.strip_prefix("x-amz-meta-")?.to_owned(), value.clone()))
+        });
+        labels.collect()
+    }
+
+    pub(super) fn range_in(&self, header: &str, size: u64) -> Option<Range<u64>> {
         match self
-            .header("range")?
+            .header(header)?
             .strip_prefix("bytes=")?
             .split_once('-')?
         {
@@ -107,16 +131,30 @@ impl Request {
             .map(|pair| pair.split_once('=').unwrap_or((pair, "")))
             .map(|(name, value)| (name.to_owned(), decode(value)))
             .collect();
-        let asks_location = query.iter().any(|(name, _)| name == "location");
+        let asks = |wanted: &str| query.iter().any(|(name, _)| name == wanted);
+        // With any other query it is about a tag or the like.
+        let is_plain = query.iter().all(|(name, _)| matches!(&**name, "" | "x-id"));
+        let headers: Vec<_> = lines
+            .filter_map(|line| line.split_once(':'))
+            .map(|(name, value)| (name.to_owned(), value.trim().to_owned()))
+            .collect();
+        let is_copy =
+            (headers.iter()).any(|(name, _)| name.eq_ignore_ascii_case("x-amz-copy-source"));
         Some(Request {
             kind: match (method, key) {
-                ("GET", "") if !bucket.is_empty() && !asks_location => Kind::List,
+                ("GET", "") if asks("uploads") => Kind::ListUploads,
+                ("GET", "") if !bucket.is_empty() && !asks("location") => Kind::List,
                 (_, "") => Kind::Other,
+                ("POST", _) if asks("uploads") => Kind::Begin,
+                ("PUT", _) if asks("uploadId") => Kind::Part,
+                ("POST", _) if asks("uploadId") => Kind::Complete,
+                ("DELETE", _) if asks("uploadId") => Kind::Abort,
+                ("GET", _) if asks("uploadId") => Kind::ListParts,
                 ("GET", _) => Kind::Get,
                 ("HEAD", _) => Kind::Head,
-                // With a query it is about a part, a tag or the like.
-                ("PUT", _) if !target.contains('?') => Kind::Put,
-                ("DELETE", _) if !target.contains('?') => Kind::Delete,
+                ("PUT", _) if is_plain && is_copy => Kind::Copy,
+                ("PUT", _) if is_plain => Kind::Put,
+                ("DELETE", _) if is_plain => Kind::Delete,
                 _ => Kind::Other,
             },
             method: method.to_owned(),
@@ -124,10 +162,7 @@ impl Request {
             bucket: bucket.to_owned(),
             key: decode(key),
             query,
-            headers: lines
-                .filter_map(|line| line.split_once(':'))
-                .map(|(name, value)| (name.to_owned(), value.trim().to_owned()))
-                .collect(),
+            headers,
         })
     }
 }

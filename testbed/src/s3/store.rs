@@ -1,12 +1,16 @@
 //! The bucket's objects and their bodies.
 
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use jiff::Timestamp;
+
+use super::Labels;
 
 pub(super) type Objects = BTreeMap<Box<[u8]>, Object>;
 
@@ -49,6 +53,19 @@ impl Body {
         self.0.len
     }
 
+    pub(super) fn read(&self, range: Range<u64>) -> Vec<u8> {
+        match self.place() {
+            Place::Memory(bytes) => bytes[range.start as usize..range.end as usize].to_vec(),
+            Place::File(path) => {
+                let mut bytes = vec![0; (range.end - range.start) as usize];
+                let read =
+                    File::open(path).and_then(|it| it.read_exact_at(&mut bytes, range.start));
+                read.expect("read an object's file");
+                bytes
+            }
+        }
+    }
+
     pub(super) fn place(&self) -> &Place {
         &self.0.place
     }
@@ -70,12 +87,17 @@ impl<T: Into<Vec<u8>>> From<T> for Body {
 pub(super) struct Object {
     pub body: Body,
     pub modified: Timestamp,
+    pub labels: Labels,
 }
 
 impl Object {
-    pub fn new(body: Body) -> Object {
+    pub fn new(body: Body, labels: Labels) -> Object {
         let modified = Timestamp::from_second(Timestamp::now().as_second()).expect("a sane clock");
-        Object { body, modified }
+        Object {
+            body,
+            modified,
+            labels,
+        }
     }
 
     /// The ETag without its quotes. The key goes in so that keys sharing a body differ.
