@@ -7,6 +7,8 @@ pub mod chunk;
 pub mod concurrency;
 pub mod eviction;
 mod filter;
+#[doc(hidden)]
+pub mod fuzz;
 pub mod hedge;
 pub mod homes;
 pub mod hydration;

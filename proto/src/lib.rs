@@ -4,6 +4,7 @@
 use std::fmt;
 
 pub mod control;
+mod finding;
 pub mod layout;
 pub mod mount_point;
 mod peering;

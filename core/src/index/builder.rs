@@ -9,6 +9,10 @@ use crate::PathFilter;
 /// Files and folders in one snapshot.
 pub const MAX_ENTRIES: u64 = 200_000_000;
 const MAX_VERSION_LEN: usize = 1024;
+/// The memory of a file beside its name and record: its key, its place in the layout, its framing.
+const FILE_COST: u64 = 12 + 16 + 4;
+/// The same of a folder, which also has a row, and waits in two lists that grow by doubling.
+const FOLDER_COST: u64 = 16 + 8 + 16 + 2 * (24 + 32);
 
 /// One object as the store lists it.
 #[derive(Clone, Copy, Debug)]
@@ -45,6 +49,7 @@ pub struct IndexBuilder {
     bytes: u64,
     /// Never less than the entries that the keys will make.
     entries: u64,
+    peak_memory: u64,
 }
 
 impl IndexBuilder {
@@ -56,6 +61,7 @@ impl IndexBuilder {
             skipped: Skipped::default(),
             bytes: 0,
             entries: 0,
+            peak_memory: 0,
         }
     }
 
@@ -91,8 +97,19 @@ impl IndexBuilder {
         let path = key.path(&self.arena);
         let before = self.keys.last().map_or(&[][..], |k| k.path(&self.arena));
         let new_part = &path[shared_len(before, path)..];
-        self.entries += 1 + new_part.iter().filter(|&&byte| byte == SEPARATOR).count() as u64;
+        let folders = new_part.iter().filter(|&&byte| byte == SEPARATOR).count() as u64;
+        self.entries += 1 + folders;
+        // In the arena, and again in the index, where the first name of each group is whole.
+        let record = key.record(&self.arena).len();
+        let indexed = new_part.len() + path.len().div_ceil(GROUP as usize) + record;
+        self.peak_memory += (path.len() + record + indexed) as u64;
+        self.peak_memory += FILE_COST + folders * FOLDER_COST;
         self.keys.push(key);
+    }
+
+    /// The bytes of memory that the keys so far will take at the end of [`Self::finish`].
+    pub fn peak_memory(&self) -> u64 {
+        self.peak_memory
     }
 
     /// The same objects give the same bytes, whatever order they came in.
