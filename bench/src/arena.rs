@@ -177,7 +177,7 @@ impl Arena {
         let lifetime = PATIENCE * self.runs.max(3) as u32;
         mounted.watchdog = mounted
             .daemon()
-            .map(|daemon| Watchdog::start(daemon.pid(), lifetime));
+            .map(|daemon| Watchdog::start(daemon.parent_pid(), lifetime));
         Ok(mounted)
     }
 

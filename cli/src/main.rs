@@ -2,19 +2,22 @@
 
 mod adopt;
 mod csi;
+mod doctor;
+mod keeper;
 mod metrics;
 mod mount;
 mod node;
 mod operator;
 mod prefetch;
 mod signals;
+mod tuning;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::{Parser, Subcommand};
-
+use larder_keeper::{BEAT_INTERVAL, Parent};
 use tracing::level_filters::LevelFilter;
 
 use crate::signals::terminated;
@@ -49,12 +52,16 @@ enum Command {
     Mount(mount::Args),
     /// Cache files or folders of any Larder mount now. It needs no privilege, so it works in a pod
     Prefetch(prefetch::Args),
+    /// Check the kernel, FUSE, disks, driver, credentials and peers, and name each fix
+    Doctor(doctor::Args),
     /// Run the controller of Datasets. The Helm chart starts it
     Operator(operator::Args),
     /// Run a Kubernetes node's daemon. The Helm chart starts it
     Node(node::Args),
     /// Run a Kubernetes node's CSI plugin. The Helm chart starts it
     Csi(csi::Args),
+    /// Hold a Kubernetes node's mounts while its daemon restarts. The Helm chart starts it
+    Keeper(keeper::Args),
     /// Give new store folders to the operator's user. The Helm chart starts it
     #[command(hide = true)]
     Adopt(adopt::Args),
@@ -63,8 +70,8 @@ enum Command {
 fn main() -> ExitCode {
     let cli = Cli::parse();
     log_to_stderr(cli.log_level);
-    match run(cli.command) {
-        Ok(()) => ExitCode::SUCCESS,
+    match start(cli.command) {
+        Ok(code) => code,
         Err(error) => {
             eprintln!("larder: {error:#}");
             ExitCode::FAILURE
@@ -72,15 +79,36 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(command: Command) -> anyhow::Result<()> {
+/// The holders, which are the parent and the keeper, stay small: they have no runtime.
+fn start(command: Command) -> anyhow::Result<ExitCode> {
+    match &command {
+        Command::Mount(_) | Command::Node(_) => match Parent::attach()? {
+            None => return Ok(larder_keeper::supervise()?),
+            parent => run(command, parent)?,
+        },
+        Command::Keeper(args) => keeper::run(args)?,
+        _ => run(command, None)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn run(command: Command, parent: Option<&'static Parent>) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Runtime::new()?;
+    runtime.spawn(async move {
+        while let Some(parent) = parent {
+            parent.beat();
+            tokio::time::sleep(BEAT_INTERVAL).await;
+        }
+    });
     let result = runtime.block_on(async {
         match command {
             Command::Mount(args) => mount::run(args).await,
             Command::Prefetch(args) => prefetch::run(args).await,
+            Command::Doctor(args) => doctor::run(args).await,
             Command::Operator(args) => operator::run(args).await,
             Command::Node(args) => node::run(args).await,
             Command::Csi(args) => csi::run(args).await,
+            Command::Keeper(args) => keeper::run(&args),
             Command::Adopt(args) => {
                 adopt::run(&args);
                 Ok(())

@@ -3,15 +3,20 @@
 mod error;
 mod fs;
 pub mod fuse;
+#[doc(hidden)]
+pub mod fuzz;
 mod mapped;
 mod metrics;
+mod mounts;
 mod node;
 mod read;
 pub mod service;
 mod store_metrics;
 mod tier;
+pub mod trial;
 
 pub use error::Error;
-pub use mapped::map_index;
-pub use node::{Mount, MountSpec, Node, NodeConfig};
+pub use mapped::{INDEX_MEMORY, map_index};
+pub use mounts::{LeftMount, Mount};
+pub use node::{MountSpec, Node, NodeConfig, Options};
 pub use read::{Homes, Hydration, LocalTier, Problem, Progress, Regional, StoreAccess, Work};

@@ -1,24 +1,21 @@
-//! A node's cache, and the mounts that read through it.
+//! A node's cache, which its mounts read through.
 
-use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use larder_core::ByteSize;
 use larder_core::chunk::CHUNK;
 use larder_core::index::Index;
-use larder_core::open_mode::wants_passthrough;
+use larder_keeper::Holders;
 use larder_origin::Source;
 use larder_peer::Endpoint;
-use larder_proto::mount_point;
+use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::registry::Registry;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::mpsc;
 
 use crate::Error;
-use crate::fs::FileSystem;
-use crate::fuse::{self, Connection};
+use crate::mapped::IndexMemory;
 use crate::metrics::{Metrics, TierMetrics};
 use crate::read::{Cache, Hydration, LocalTier, Problem, Regional, Snapshot, Work};
 use crate::tier::{DiskHome, MemoryHome, Tier};
@@ -31,6 +28,27 @@ pub struct NodeConfig {
     /// `None` takes half of the room that the disk has.
     pub disk_size: Option<ByteSize>,
     pub memory_size: ByteSize,
+}
+
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Options {
+    /// Who holds the mounts and the memory tier while the process restarts.
+    pub holders: Holders,
+    /// Whether the kernel may read whole cache files by itself.
+    pub passthrough: bool,
+    /// How much of the cache folder's disk the disk tier leaves free.
+    pub keep_free_percent: u8,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            holders: Holders::default(),
+            passthrough: true,
+            keep_free_percent: 0,
+        }
+    }
 }
 
 pub struct MountSpec {
@@ -47,7 +65,9 @@ pub struct MountSpec {
 /// Cheap to clone.
 #[derive(Clone)]
 pub struct Node {
-    cache: Arc<Cache>,
+    pub(crate) cache: Arc<Cache>,
+    pub(crate) options: Options,
+    pub(crate) index_memory: IndexMemory,
     homes: Arc<Homes>,
 }
 
@@ -59,29 +79,29 @@ struct Homes {
 impl Node {
     /// Locks the cache folder and reads what it holds. Needs a multi-threaded runtime.
     pub async fn open(config: NodeConfig, registry: &mut Registry) -> Result<Self, Error> {
-        raise_open_file_limit();
+        Self::open_with(config, Options::default(), registry).await
+    }
+
+    pub async fn open_with(
+        config: NodeConfig,
+        options: Options,
+        registry: &mut Registry,
+    ) -> Result<Self, Error> {
+        larder_keeper::raise_open_file_limit();
         let (metrics, tier_metrics) = Metrics::register(registry);
-        let (tiers, homes) = tokio::task::block_in_place(|| open_tiers(&config, tier_metrics))?;
+        let restarts = ConstCounter::new(options.holders.restarts());
+        registry.register(
+            "larder_worker_restarts",
+            "Workers that were replaced",
+            restarts,
+        );
+        let open = || open_tiers(&config, &options, tier_metrics);
+        let (tiers, homes) = tokio::task::block_in_place(open)?;
         Ok(Self {
             cache: Cache::start(tiers, metrics),
+            options,
+            index_memory: IndexMemory::default(),
             homes: Arc::new(homes),
-        })
-    }
-
-    pub async fn mount(&self, spec: MountSpec, at: &Path) -> Result<Mount, Error> {
-        self.mount_with(spec, Regional::default(), at).await
-    }
-
-    /// A mount that reads and fills a regional store, whenever `regional` has one.
-    pub async fn mount_with(
-        &self,
-        spec: MountSpec,
-        regional: Regional,
-        at: &Path,
-    ) -> Result<Mount, Error> {
-        tokio::task::block_in_place(|| self.mount_and_serve(spec, regional, at)).map_err(|cause| {
-            let path = at.to_owned();
-            Error::Mount { path, cause }
         })
     }
 
@@ -113,28 +133,15 @@ impl Node {
         let _ = tokio::time::timeout(SETTLE_LIMIT, self.cache.settled()).await;
     }
 
-    fn mount_and_serve(&self, spec: MountSpec, regional: Regional, at: &Path) -> io::Result<Mount> {
-        // Only root may register files, and offering `open` for nothing would slow everyone else.
-        let passthrough =
-            wants_passthrough(spec.index.summary()) && rustix::process::geteuid().is_root();
-        let stack_depth = passthrough.then(|| self.homes.disk.stack_depth());
-        let device = fuse::mount(&spec.name, at)?;
-        let served = Connection::establish(device, stack_depth).and_then(|connection| {
-            let may_pass_through = connection.features().passthrough();
-            let snapshot = Snapshot::open(self.cache.clone(), spec, regional, may_pass_through);
-            Ok(Mount {
-                ended: fuse::serve(connection.clone(), FileSystem::new(snapshot, connection))?,
-                device: mount_point::device(at)?,
-                path: at.to_owned(),
-            })
-        });
-        served.inspect_err(|_| drop(fuse::unmount(at)))
+    pub(crate) fn stack_depth(&self) -> u32 {
+        self.homes.disk.stack_depth()
     }
 }
 
 /// The disk is filled first. It outlasts a restart, and the page cache above it is memory already.
 fn open_tiers(
     config: &NodeConfig,
+    options: &Options,
     [disk_metrics, memory_metrics]: [TierMetrics; 2],
 ) -> Result<(Vec<Arc<Tier>>, Homes), Error> {
     let disk = DiskHome::open(&config.cache_dir)?;
@@ -146,12 +153,14 @@ fn open_tiers(
     let mut tiers = vec![open_disk().map_err(|cause| Error::cache_dir(&config.cache_dir, cause))?];
     let mut _memory = None;
     if let size @ 1.. = config.memory_size.bytes() {
-        let home = MemoryHome::open(size, &disk).map_err(Error::MemoryTier)?;
+        let home = MemoryHome::open(size, &disk, &options.holders).map_err(Error::MemoryTier)?;
         let tier = home
             .folder()
             .and_then(|folder| Tier::open(folder, |_| size, MemoryHome::GRANULE, memory_metrics));
         tiers.push(tier.map_err(Error::MemoryTier)?);
         _memory = Some(home);
+    } else {
+        MemoryHome::give_up(&options.holders);
     }
     Ok((tiers, Homes { disk, _memory }))
 }
@@ -166,44 +175,5 @@ fn disk_budget(asked: Option<ByteSize>, room: u64) -> u64 {
             tracing::warn!("the disk has no room for a tier of {asked}, so it gets {lowered}");
             lowered.bytes()
         }
-    }
-}
-
-/// Each request to the source and each passed-through file is a descriptor.
-fn raise_open_file_limit() {
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    let current = maximum;
-    if let Err(errno) = setrlimit(Resource::Nofile, Rlimit { current, maximum }) {
-        tracing::warn!(%errno, "cannot raise the limit on open files");
-    }
-}
-
-/// Dropping it leaves the mount in place.
-pub struct Mount {
-    path: PathBuf,
-    device: Option<u64>,
-    ended: watch::Receiver<()>,
-}
-
-impl Mount {
-    /// The device number that it and its bind mounts have.
-    pub fn device(&self) -> Option<u64> {
-        self.device
-    }
-
-    /// Bind mounts and open files go on working for as long as the process lives.
-    pub async fn unmount(self) -> Result<(), Error> {
-        let Self { path, device, .. } = self;
-        // Somebody may have unmounted it, and mounted something else there.
-        let unmount = || match mount_point::device(&path)? == device {
-            true => fuse::unmount(&path),
-            false => Ok(()),
-        };
-        tokio::task::block_in_place(unmount).map_err(|cause| Error::Unmount { path, cause })
-    }
-
-    /// Waits until nothing uses the file system any more.
-    pub async fn ended(&self) {
-        let _ = self.ended.clone().changed().await;
     }
 }

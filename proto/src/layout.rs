@@ -37,6 +37,11 @@ impl KubeletDir {
         self.plugin().join("daemon.sock")
     }
 
+    /// In a folder of its own, which is all that the keeper's pod mounts.
+    pub fn keeper_socket(&self) -> PathBuf {
+        self.plugin().join("keeper/keeper.sock")
+    }
+
     /// The kubelet watches this socket's folder, and scans it when it starts.
     pub fn registration_socket(&self) -> PathBuf {
         self.0

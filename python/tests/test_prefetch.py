@@ -88,6 +88,14 @@ class Requests(Mounted):
         start = [(PREFETCH, MORE, 0), (PREFETCH, MORE, 7), (PREFETCH, 0, 7)]
         self.assertEqual(self.steps(), start + [(PROGRESS, 0, 7)] * 2)
 
+    def test_a_prefetch_that_a_restart_lost_is_asked_for_again(self):
+        lost = answer(4)
+        self.answers = [answer(ticket=7), lost, answer(ticket=8), lost]
+        self.answers += [answer(ticket=9), answer(ticket=9), lost]
+        self.answers += [answer(ticket=5), answer(ticket=5), answer(DONE)]
+        larder.prefetch((self.data / f"{number:0100}" for number in range(100)), wait=True)
+        self.assertEqual([ticket for _, _, ticket in self.steps()], [0, 7, 0, 8, 0, 9, 9, 0, 5, 5])
+
     def test_a_tier_without_waiting_is_detached(self):
         larder.prefetch(self.data, tier="memory")
         self.assertEqual((self.steps(), self.calls[0].tier), ([(PREFETCH, DETACH, 0)], 3))

@@ -66,8 +66,44 @@ impl Daemon {
         &self.at
     }
 
+    /// The process that serves: Larder's worker, or a daemon of another make itself.
     pub fn pid(&self) -> u32 {
+        self.worker().unwrap_or(self.child.id())
+    }
+
+    /// The process that was started.
+    pub fn parent_pid(&self) -> u32 {
         self.child.id()
+    }
+
+    /// A child that runs the same program.
+    fn worker(&self) -> Option<u32> {
+        let parent = self.child.id().to_string();
+        let program = std::fs::read_link(format!("/proc/{parent}/exe")).ok()?;
+        let is_worker = |pid: &u32| {
+            stat_field(*pid, 1).as_ref() == Some(&parent)
+                && std::fs::read_link(format!("/proc/{pid}/exe")).is_ok_and(|it| it == program)
+        };
+        let names = std::fs::read_dir("/proc").ok()?.flatten();
+        let mut pids = names.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+        pids.find(is_worker)
+    }
+
+    /// Sends SIGKILL to Larder's worker, and waits until another serves the mount.
+    pub fn kill_worker(&self) {
+        let worker = self.worker_other_than(None);
+        send(worker, Signal::KILL);
+        self.worker_other_than(Some(worker));
+        assert!(is_served(&self.at), "the mount has ended");
+    }
+
+    fn worker_other_than(&self, old: Option<u32>) -> u32 {
+        let mut found = None;
+        holds_within(EXIT_DEADLINE, || {
+            found = self.worker().filter(|&worker| Some(worker) != old);
+            found.is_some()
+        });
+        found.unwrap_or_else(|| panic!("no worker has started:\n{}", self.stderr()))
     }
 
     pub fn is_running(&mut self) -> bool {
@@ -105,14 +141,35 @@ impl Daemon {
 
     /// Sends SIGKILL and waits for the exit. The dead mount stays until this value is dropped.
     pub fn kill(&mut self) -> Exited {
-        self.signal(Signal::KILL);
+        self.kill_both();
         self.wait()
     }
 
+    fn kill_both(&mut self) {
+        let worker = self.is_running().then(|| self.worker()).flatten();
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        // It dies with its parent. Its descriptors are closed once only its main thread's husk is left.
+        let is_gone = |pid| {
+            let (state, threads) = (stat_field(pid, 0), stat_field(pid, 17));
+            state.is_none_or(|state| state == "Z") && threads.is_none_or(|count| count == "1")
+        };
+        holds_within(EXIT_DEADLINE, || worker.is_none_or(is_gone));
+    }
+
+    /// Those that freeze and thaw go to the process that serves. The rest go where a user's would.
     pub fn signal(&mut self, signal: Signal) {
         // Once reaped, the id may be another process's.
         if self.is_running() {
-            kill_process(Pid::from_child(&self.child), signal).expect("signal the daemon");
+            let is_for_worker = [Signal::STOP, Signal::CONT].contains(&signal);
+            send(
+                if is_for_worker {
+                    self.pid()
+                } else {
+                    self.parent_pid()
+                },
+                signal,
+            );
         }
     }
 
@@ -137,8 +194,7 @@ impl Drop for Daemon {
         if std::thread::panicking() {
             eprintln!("--- daemon at {} ---\n{}", self.at.display(), self.stderr());
         }
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+        self.kill_both();
         // A mount that still answers belongs to a successor.
         let dead = is_mounted(&self.at) && !is_served(&self.at);
         if dead && unmount(&self.at, UnmountFlags::DETACH).is_err() {
@@ -148,6 +204,23 @@ impl Drop for Daemon {
                 .status();
         }
     }
+}
+
+fn send(pid: u32, signal: Signal) {
+    let pid = Pid::from_raw(pid as i32).expect("a process id");
+    kill_process(pid, signal).expect("signal the daemon");
+}
+
+/// Counted from the first after the name.
+fn stat_field(pid: u32, number: usize) -> Option<String> {
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    Some(
+        stat.rsplit_once(')')?
+            .1
+            .split_whitespace()
+            .nth(number)?
+            .to_owned(),
+    )
 }
 
 /// Whether something is mounted at `path`, even if its daemon is dead.

@@ -91,9 +91,16 @@ fn longest(
     let victim = mount(victim, 2 * dataset.bytes(), &[])?;
     let _bystander = mount(bystander, 2 * dataset.bytes(), &[through])?;
     let reader = mount(reader, 0, &[through, bystander])?;
-    let pid = victim
-        .daemon()
-        .and_then(|it| Pid::from_raw(it.pid() as i32))
+    // A worker that is killed alone is replaced.
+    let pid = (victim.daemon())
+        .map(|it| {
+            if signal == Some(Signal::KILL) {
+                it.parent_pid()
+            } else {
+                it.pid()
+            }
+        })
+        .and_then(|pid| Pid::from_raw(pid as i32))
         .context("no daemon")?;
 
     arena.prepare_cold(dataset.bytes())?;

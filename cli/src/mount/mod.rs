@@ -2,22 +2,30 @@
 
 mod peers;
 mod regional;
+mod resume;
 
-use std::io::{self, Write};
+use std::ffi::OsString;
+use std::io;
 use std::net::SocketAddr;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{anyhow, bail};
 use larder_core::index::Index;
 use larder_core::{ByteSize, PathFilter};
-use larder_node_cache::{Error, Mount, MountSpec, Node, NodeConfig, Regional, fuse, map_index};
-use larder_origin::{Credentials, Source, SourceSpec, SourceUrl};
+use larder_keeper::{Holders, Parcel};
+use larder_node_cache::{Error, Mount, MountSpec, Node, NodeConfig, Regional, fuse};
+use larder_origin::{Credentials, Source, SourceSpec};
 use prometheus_client::registry::Registry;
 
 use self::regional::Shelf;
 
 /// How many mounts of one user can run at once without `--cache-dir`.
 const DEFAULT_CACHE_DIRS: u32 = 64;
+/// The worker of a `larder mount` that was just killed holds the cache folder a moment longer.
+const LOCK_ATTEMPTS: usize = 20;
+const LOCK_PAUSE: Duration = Duration::from_millis(25);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -66,6 +74,9 @@ pub struct Args {
     disk_size: Option<ByteSize>,
 
     #[command(flatten)]
+    tuning: crate::tuning::Args,
+
+    #[command(flatten)]
     regional: regional::Args,
 
     #[command(flatten)]
@@ -80,15 +91,56 @@ pub struct Args {
     metrics: Option<SocketAddr>,
 }
 
+struct Opened {
+    node: Node,
+    cache_dir: PathBuf,
+    registry: Registry,
+}
+
+struct Running {
+    node: Node,
+    mount: Mount,
+    shelf: Option<Shelf>,
+}
+
+impl Args {
+    /// It sends no request.
+    async fn connect(&self) -> anyhow::Result<(Source, SourceSpec)> {
+        let spec = SourceSpec {
+            url: self.url.parse()?,
+            endpoint: self.endpoint.clone(),
+            region: self.source_region.clone(),
+            anonymous: self.anonymous,
+        };
+        let source = Source::connect(spec.clone(), Credentials::Ambient).await?;
+        Ok((source, spec))
+    }
+
+    fn filter(&self) -> anyhow::Result<PathFilter> {
+        Ok(PathFilter::new(&self.include, &self.exclude)?)
+    }
+}
+
 pub async fn run(args: Args) -> anyhow::Result<()> {
     if args.no_hedge {
         larder_origin::turn_off_hedging();
     }
     let mut terminated = std::pin::pin!(crate::terminated());
-    let (node, mount, shelf) = tokio::select! {
-        started = start(&args) => started?,
-        () = &mut terminated => return Ok(()),
+    let holders = Holders::connect(None);
+    let started = tokio::select! {
+        started = start_or_resume(&args, &holders) => started?,
+        () = &mut terminated => {
+            // A worker that had not taken over yet must not leave a dead mount.
+            fuse::abandon_all(&holders);
+            return Ok(());
+        }
     };
+    let Some(Running { node, mount, shelf }) = started else {
+        tracing::info!("{:?} was unmounted", args.dir);
+        return Ok(());
+    };
+    holders.put(resume::MOUNTED, Parcel::default());
+    holders.ready();
     let mark_in_use = async { Some(shelf.as_ref()?.mark_in_use().await) };
     tokio::select! {
         Some(never) = mark_in_use => match never {},
@@ -102,45 +154,67 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn start(args: &Args) -> anyhow::Result<(Node, Mount, Option<Shelf>)> {
-    let url: SourceUrl = args.url.parse()?;
-    let name = url.to_string();
-    let filter = PathFilter::new(&args.include, &args.exclude)?;
-    let spec = SourceSpec {
-        url,
-        endpoint: args.endpoint.clone(),
-        region: args.source_region.clone(),
-        anonymous: args.anonymous,
-    };
-    let source = Source::connect(spec.clone(), Credentials::Ambient).await?;
+/// `None` if the folder was unmounted while no worker ran.
+async fn start_or_resume(args: &Args, holders: &Holders) -> anyhow::Result<Option<Running>> {
+    if holders.get(resume::CACHE_DIR).is_none() {
+        return start(args, holders, None).await.map(Some);
+    }
+    let opened = open_node(args, holders).await?;
+    match opened.node.left_mounts().pop() {
+        Some(left) => resume::resume(args, holders, opened, left).await.map(Some),
+        None if holders.get(resume::MOUNTED).is_some() => Ok(None),
+        None => start(args, holders, Some(opened)).await.map(Some),
+    }
+}
+
+async fn start(args: &Args, holders: &Holders, opened: Option<Opened>) -> anyhow::Result<Running> {
+    let filter = args.filter()?;
+    let (source, spec) = args.connect().await?;
     // Local mistakes first: a listing can take minutes.
     check_mount_point(&args.dir)?;
-    let (node, cache_dir, registry) = open_node(args).await?;
+    let Opened {
+        node,
+        cache_dir,
+        registry,
+    } = match opened {
+        Some(opened) => opened,
+        None => open_node(args, holders).await?,
+    };
     check_sizes(args, &cache_dir)?;
     let regional = Regional::default();
-    let shelf = args.regional.open(&source, &spec, &regional).await?;
-    let mut peers_tried = args.peers.join(&node, &cache_dir, &regional).await?;
+    let shelf = args
+        .regional
+        .open(&source, &spec, &regional, holders)
+        .await?;
+    let mut peers_tried = args
+        .peers
+        .join(&node, &cache_dir, &regional, holders)
+        .await?;
     if let Some(address) = args.metrics {
         crate::metrics::serve(address, registry).await?;
     }
 
-    let index = keep_off_the_heap(source.snapshot(filter).await?, &cache_dir)?;
-    let spec = MountSpec {
-        namespace: String::new(),
-        name: name.clone(),
-        source,
-        index: index.clone(),
-        problems: None,
-    };
+    let index = resume::open_index(source.snapshot(filter).await?, &cache_dir, holders)?;
     // Again, since the cache folder may have been made inside it.
     check_mount_point(&args.dir)?;
     std::fs::create_dir_all(&args.dir).map_err(|error| unusable(&args.dir, &error))?;
     shelf.iter().for_each(|shelf| shelf.link(&index));
     peers_tried.recv().await;
     let at = args.dir.canonicalize()?;
-    let mount = node.mount_with(spec, regional, &at).await?;
-    announce(&name, &index, &args.dir);
-    Ok((node, mount, shelf))
+    let mounting = node.mount_with(mount_spec(&spec, source, index.clone()), regional, &at);
+    let mount = mounting.await?;
+    announce(&spec.url.to_string(), &index, &args.dir);
+    Ok(Running { node, mount, shelf })
+}
+
+fn mount_spec(at: &SourceSpec, source: Source, index: Index) -> MountSpec {
+    MountSpec {
+        namespace: String::new(),
+        name: at.url.to_string(),
+        source,
+        index,
+        problems: None,
+    }
 }
 
 fn check_mount_point(dir: &Path) -> anyhow::Result<()> {
@@ -190,10 +264,12 @@ fn unusable(dir: &Path, error: &io::Error) -> anyhow::Error {
     anyhow!("cannot mount on {dir:?}: {error}. Choose an empty folder that you own.")
 }
 
-async fn open_node(args: &Args) -> anyhow::Result<(Node, PathBuf, Registry)> {
+async fn open_node(args: &Args, holders: &Holders) -> anyhow::Result<Opened> {
+    let earlier = holders.get_bytes(resume::CACHE_DIR);
+    let earlier = earlier.map(|path| PathBuf::from(OsString::from_vec(path)));
     let candidates = match &args.cache_dir {
-        Some(dir) => vec![dir.clone()],
-        None => default_cache_dirs()?,
+        Some(dir) => vec![dir.clone(); LOCK_ATTEMPTS],
+        None => earlier.into_iter().chain(default_cache_dirs()?).collect(),
     };
     let mut candidates = candidates.into_iter().peekable();
     while let Some(cache_dir) = candidates.next() {
@@ -202,16 +278,30 @@ async fn open_node(args: &Args) -> anyhow::Result<(Node, PathBuf, Registry)> {
             disk_size: args.disk_size,
             memory_size: args.memory_size,
         };
-        let mut registry = Registry::default();
-        match Node::open(config, &mut registry).await {
-            Err(Error::CacheDirInUse(_)) if candidates.peek().is_some() => {}
-            opened => return Ok((opened?, cache_dir, registry)),
+        let (options, mut registry) = (args.tuning.options(holders.clone()), Registry::default());
+        match (
+            Node::open_with(config, options, &mut registry).await,
+            candidates.peek(),
+        ) {
+            (Err(Error::CacheDirInUse(_)), Some(next)) if *next == cache_dir => {
+                tokio::time::sleep(LOCK_PAUSE).await;
+            }
+            (Err(Error::CacheDirInUse(_)), Some(_)) => {}
+            (opened, _) => {
+                let node = opened?;
+                holders.put_bytes(resume::CACHE_DIR, cache_dir.as_os_str().as_bytes());
+                return Ok(Opened {
+                    node,
+                    cache_dir,
+                    registry,
+                });
+            }
         }
     }
     bail!("there is no cache folder. Name one with --cache-dir.")
 }
 
-fn default_cache_dirs() -> anyhow::Result<Vec<PathBuf>> {
+pub fn default_cache_dirs() -> anyhow::Result<Vec<PathBuf>> {
     let from_xdg = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
     let base = (from_xdg.filter(|dir| dir.is_absolute()))
         .or_else(|| Some(std::env::home_dir()?.join(".cache")))
@@ -220,18 +310,6 @@ fn default_cache_dirs() -> anyhow::Result<Vec<PathBuf>> {
         })?;
     let numbered = |number| base.join(format!("larder/{number}"));
     Ok((0..DEFAULT_CACHE_DIRS).map(numbered).collect())
-}
-
-/// Moves the index to a nameless file, if the disk has room for it.
-fn keep_off_the_heap(bytes: Vec<u8>, cache_dir: &Path) -> Result<Index, Error> {
-    let file = tempfile::tempfile_in(cache_dir);
-    match file.and_then(|mut file| file.write_all(&bytes).map(|()| file)) {
-        Ok(file) => {
-            drop(bytes);
-            map_index(&file)
-        }
-        Err(_) => Ok(Index::open(bytes.into())?),
-    }
 }
 
 fn announce(url: &str, index: &Index, dir: &Path) {

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
+use larder_keeper::Holders;
 use larder_node_cache::{Homes, Node, Regional};
 use larder_peer::{Contact, Endpoint, Trust};
 use tokio::sync::{Mutex, mpsc};
@@ -17,6 +18,8 @@ use tokio::time::{sleep, timeout};
 
 /// In the cache folder, so that a node keeps its blocks across restarts. The version, a space, the name.
 const NAME_FILE: &str = "peer-name";
+/// The key may have come through a pipe, which the next worker could not read again.
+const KEY_PARCEL: &str = "mount/peer-key";
 const PING_LIMIT: Duration = Duration::from_secs(2);
 /// Peers of one job start close together, and should meet before they have read much.
 const EAGER_FOR: Duration = Duration::from_secs(120);
@@ -67,16 +70,19 @@ impl Args {
         node: &Node,
         cache_dir: &Path,
         regional: &Regional,
+        holders: &Holders,
     ) -> anyhow::Result<mpsc::Receiver<()>> {
         let (trying, tried) = mpsc::channel(1);
         let Some((address, key)) = self.peer_listen.zip(self.peer_key.as_ref()) else {
             return Ok(tried);
         };
-        let secret = std::fs::read(key).map_err(|error| {
+        let held = holders.get_bytes(KEY_PARCEL);
+        let secret = held.map_or_else(|| std::fs::read(key), Ok).map_err(|error| {
             anyhow!(
                 "cannot read --peer-key {key:?}: {error}. Make one with `head -c 32 /dev/urandom`."
             )
         })?;
+        holders.put_bytes(KEY_PARCEL, &secret);
         let trust = Trust::from_secret(&secret).with_context(|| format!("--peer-key {key:?}"))?;
         let endpoint = Endpoint::bind(address, &own_name(cache_dir), trust).await?;
         endpoint.set_zone(self.peer_zone.as_deref().unwrap_or_default());

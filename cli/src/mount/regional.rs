@@ -8,6 +8,7 @@ use anyhow::{Context, bail};
 use larder_core::Selection;
 use larder_core::blocks::{Item, ShelfId};
 use larder_core::index::Index;
+use larder_keeper::Holders;
 use larder_node_cache::{Regional, StoreAccess};
 use larder_origin::{Credentials, Error, ErrorKind, Source, SourceSpec, SourceUrl, Store};
 
@@ -15,6 +16,8 @@ use larder_origin::{Credentials, Error, ErrorKind, Source, SourceSpec, SourceUrl
 const MARK_INTERVAL: Duration = Duration::from_secs(3600);
 /// The mark's version, and all that it holds.
 const MARK: &[u8] = b"\x01";
+/// Whether the store is used without credentials, once the first worker has found that out.
+const ANONYMOUS_PARCEL: &str = "mount/store-is-anonymous";
 const FILL_LIMIT: Duration = Duration::from_secs(20);
 
 #[derive(clap::Args)]
@@ -45,11 +48,15 @@ impl Args {
         source: &Source,
         at: &SourceSpec,
         regional: &Regional,
+        holders: &Holders,
     ) -> anyhow::Result<Option<Shelf>> {
         let Some(url) = &self.regional_store else {
             return Ok(None);
         };
-        let store = self.connect(url, at).await.context("--regional-store")?;
+        let store = self
+            .connect(url, at, holders)
+            .await
+            .context("--regional-store")?;
         let location = [source.identity().as_bytes(), b"\0", source.prefix()].concat();
         Ok(Some(Shelf {
             store,
@@ -58,7 +65,12 @@ impl Args {
         }))
     }
 
-    async fn connect(&self, url: &str, source: &SourceSpec) -> anyhow::Result<Store> {
+    async fn connect(
+        &self,
+        url: &str,
+        source: &SourceSpec,
+        holders: &Holders,
+    ) -> anyhow::Result<Store> {
         let url: SourceUrl = match url.starts_with('/') {
             true => format!("file://{url}").parse()?,
             false => url.parse()?,
@@ -81,6 +93,13 @@ impl Args {
                 spec.url
             );
         }
+        if let Some(found) = holders.get_bytes(ANONYMOUS_PARCEL) {
+            let spec = SourceSpec {
+                anonymous: found == [1],
+                ..spec
+            };
+            return Ok(Store::connect(spec, Credentials::Ambient).await?);
+        }
         let signed = checked(spec.clone()).await;
         // A public source may go with a private store, or with one that is open too.
         if source.anonymous
@@ -89,9 +108,11 @@ impl Args {
                 .is_err_and(|it| it.kind() == ErrorKind::Denied)
         {
             let anonymous = true;
-            return Ok(checked(SourceSpec { anonymous, ..spec }).await.or(signed)?);
+            let store = checked(SourceSpec { anonymous, ..spec }).await.or(signed)?;
+            holders.put_bytes(ANONYMOUS_PARCEL, &[1]);
+            return Ok(store);
         }
-        Ok(signed?)
+        Ok(signed.inspect(|_| holders.put_bytes(ANONYMOUS_PARCEL, &[0]))?)
     }
 }
 

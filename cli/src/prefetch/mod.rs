@@ -20,6 +20,8 @@ use self::mounts::{MountPoint, unusable};
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// A frozen daemon must not hold up Ctrl-C. It cancels by itself what nobody asks about.
 const CANCEL_LIMIT: Duration = Duration::from_secs(1);
+/// Restarts of the daemon in a row that may cut short the sending of paths.
+const MAX_ATTEMPTS: u32 = 20;
 const INTERRUPTED: &str = "the prefetch is cancelled. What it fetched stays cached.";
 
 #[derive(clap::Args)]
@@ -69,7 +71,7 @@ fn prefetch(args: &Args, stop: &Receiver<()>) -> anyhow::Result<()> {
         false => Then::Watch,
     };
     let groups = mounts::group(&args.paths)?.into_iter();
-    let jobs = groups.map(|(mount, paths)| Job::start(mount, &paths, tier, then));
+    let jobs = groups.map(|(mount, paths)| Job::start(mount, paths, tier, then));
     let jobs = jobs.collect::<anyhow::Result<Vec<_>>>()?;
     let summary = match args.no_wait {
         true => "prefetching in the background".to_owned(),
@@ -85,9 +87,7 @@ fn watch(mut jobs: Vec<Job>, stop: &Receiver<()>) -> anyhow::Result<String> {
     loop {
         let (mut done, mut total) = (0u64, 0u64);
         for job in &mut jobs {
-            if let Some(ticket) = job.latest.ticket {
-                job.ask(&Request::Progress(ticket))?;
-            }
+            job.poll()?;
             done = done.saturating_add(job.latest.done_bytes);
             total = total.saturating_add(job.latest.total_bytes);
         }
@@ -105,13 +105,16 @@ fn watch(mut jobs: Vec<Job>, stop: &Receiver<()>) -> anyhow::Result<String> {
 struct Job {
     mount: MountPoint,
     channel: Channel,
+    paths: Vec<PathBuf>,
+    tier: control::Tier,
+    last: Then,
     latest: Answer,
 }
 
 impl Job {
     fn start(
         mount: MountPoint,
-        paths: &[PathBuf],
+        paths: Vec<PathBuf>,
         tier: control::Tier,
         last: Then,
     ) -> anyhow::Result<Self> {
@@ -119,29 +122,66 @@ impl Job {
             channel: Channel::open(&mount).map_err(|error| unusable(&mount.path, &error))?,
             latest: Answer::default(),
             mount,
+            paths,
+            tier,
+            last,
         };
-        let items = paths.iter().map(|path| path.as_os_str().as_bytes());
-        let items: Vec<_> = items.map(Item::whole).collect();
-        let mut rest = items.as_slice();
-        while !rest.is_empty() {
-            let batch;
-            (batch, rest) = rest.split_at(Item::fitting(rest).max(1));
-            job.ask(&Request::Prefetch {
-                ticket: job.latest.ticket,
-                tier,
-                then: if rest.is_empty() { last } else { Then::More },
-                items: batch.to_vec(),
-            })?;
-        }
+        job.submit()?;
         Ok(job)
     }
 
-    fn ask(&mut self, request: &Request<'_>) -> anyhow::Result<()> {
-        let (answer, path) = (self.channel.call(request), &self.mount.path);
-        self.latest = answer.map_err(|error| unusable(path, &error))?;
+    fn submit(&mut self) -> anyhow::Result<()> {
+        for _ in 0..MAX_ATTEMPTS {
+            self.latest = self.send_paths()?;
+            if self.latest.status != Status::UNKNOWN_TICKET {
+                break;
+            }
+        }
+        self.check()
+    }
+
+    fn send_paths(&self) -> anyhow::Result<Answer> {
+        let items = self.paths.iter().map(|path| path.as_os_str().as_bytes());
+        let items: Vec<_> = items.map(Item::whole).collect();
+        let (mut rest, mut answer) = (items.as_slice(), Answer::default());
+        while !rest.is_empty() && answer.status == Status::ACCEPTED {
+            let batch;
+            (batch, rest) = rest.split_at(Item::fitting(rest).max(1));
+            answer = self.call(&Request::Prefetch {
+                ticket: answer.ticket,
+                tier: self.tier,
+                then: if rest.is_empty() {
+                    self.last
+                } else {
+                    Then::More
+                },
+                items: batch.to_vec(),
+            })?;
+        }
+        Ok(answer)
+    }
+
+    /// A daemon that has restarted knows no ticket, and is asked again. What it fetched is cached.
+    fn poll(&mut self) -> anyhow::Result<()> {
+        if let Some(ticket) = self.latest.ticket {
+            self.latest = self.call(&Request::Progress(ticket))?;
+        }
+        match self.latest.status {
+            Status::UNKNOWN_TICKET => self.submit(),
+            _ => self.check(),
+        }
+    }
+
+    fn call(&self, request: &Request<'_>) -> anyhow::Result<Answer> {
+        let answer = self.channel.call(request);
+        answer.map_err(|error| unusable(&self.mount.path, &error))
+    }
+
+    fn check(&self) -> anyhow::Result<()> {
+        let (path, message) = (&self.mount.path, &self.latest.message);
         match self.latest.status {
             Status::ACCEPTED | Status::DONE => Ok(()),
-            _ => bail!("cannot prefetch in {path:?}: {}", self.latest.message),
+            _ => bail!("cannot prefetch in {path:?}: {message}"),
         }
     }
 }

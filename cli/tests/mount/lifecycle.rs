@@ -51,6 +51,9 @@ chown 65534 home
 HOME=$PWD/home timeout 120 setpriv --reuid 65534 --regid 65534 --clear-groups bash -euc '
   ./larder mount "$0" ~/data --endpoint "$1" --anonymous --disk-size 3Mi &
   until [ -e ~/data/0 ]; do kill -0 $!; sleep 0.05; done
+  cat ~/data/* >/dev/null
+  kill -9 $(grep -l "^PPid:.$!$" /proc/[0-9]*/status 2>/dev/null | cut -d/ -f3)
+  stat -f ~/data >/dev/null
   cat ~/data/*
   kill $!
   wait $!
@@ -60,7 +63,7 @@ HOME=$PWD/home timeout 120 setpriv --reuid 65534 --regid 65534 --clear-groups ba
 "#;
 
 #[test]
-fn a_user_without_root_mounts_through_fusermount() {
+fn a_user_without_root_mounts_through_fusermount_and_outlasts_a_kill() {
     let (bucket, folder) = (Bucket::new(3, 2 * MIB), tempfile::tempdir().unwrap());
     std::fs::set_permissions(folder.path(), PermissionsExt::from_mode(0o755)).unwrap();
     let output = Command::new("unshare")
@@ -99,8 +102,7 @@ fn idle_connections_do_not_lock_a_scraper_out() {
     let connect = |_| TcpStream::connect(mount.metrics_address()).unwrap();
     let mut idle: Vec<_> = (0..100).map(connect).collect();
     assert_eq!(metric(&mount, "larder_mounts", &[]), 1);
-    idle.iter()
-        .for_each(|stream| stream.set_nonblocking(true).unwrap());
+    idle[99].set_nonblocking(true).unwrap();
     assert!(idle[0].read(&mut [0]).is_ok(), "the oldest was closed");
     assert!(
         idle[99].read(&mut [0]).is_err(),

@@ -5,9 +5,13 @@
 mod bad_input;
 mod bucket;
 mod caching;
+mod doctor;
 mod fetching;
+mod fuzz;
+mod handover;
 mod integrity;
 mod lifecycle;
+mod model;
 mod names;
 mod peers;
 mod posix;

@@ -265,8 +265,8 @@ fn no_such_path(path: &[u8]) -> Answer {
 
 fn unknown_ticket() -> Answer {
     let message = format!(
-        "the prefetch was cancelled, as happens when its client is silent for {PATIENCE:?}. \
-         Start it again: what it fetched is still cached."
+        "the prefetch was cancelled, as happens when the daemon restarts or its client is silent \
+         for {PATIENCE:?}. Start it again: what it fetched is still cached."
     );
     Answer::refusal(Status::UNKNOWN_TICKET, message)
 }

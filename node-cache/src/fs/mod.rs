@@ -6,6 +6,7 @@
 
 mod control;
 mod names;
+mod open_table;
 mod opens;
 mod tickets;
 
@@ -15,9 +16,10 @@ use rustix::io::Errno;
 
 use self::control::Control;
 use self::names::{Names, entry_id};
+pub use self::open_table::OpenTable;
 use self::opens::Opens;
 use crate::fuse::abi::{OpenOut, ReadIn, init, opcode, open};
-use crate::fuse::{Connection, Handler, Reply, Request};
+use crate::fuse::{Connection, Deposit, Handler, Reply, Request};
 use crate::read::{Object, Snapshot};
 
 pub struct FileSystem {
@@ -27,17 +29,24 @@ pub struct FileSystem {
     opens: Option<Arc<Opens>>,
     control: Control,
     connection: Connection,
+    _deposit: Deposit,
 }
 
 impl FileSystem {
-    pub fn new(snapshot: Arc<Snapshot>, connection: Connection) -> Self {
+    pub fn new(
+        snapshot: Arc<Snapshot>,
+        connection: Connection,
+        table: OpenTable,
+        deposit: Deposit,
+    ) -> Self {
         Self {
             names: Names::new(snapshot.index().clone()),
             opens: (connection.features().passthrough())
-                .then(|| Opens::new(snapshot.clone(), connection.clone())),
+                .then(|| Opens::new(snapshot.clone(), connection.clone(), table)),
             control: Control::new(snapshot.clone()),
             snapshot,
             connection,
+            _deposit: deposit,
         }
     }
 
@@ -94,7 +103,7 @@ impl Handler for FileSystem {
                 }
             }
             (opcode::READ, _) => self.read(request, reply),
-            (opcode::OPEN, Some(opens)) => opens.open(node, reply),
+            (opcode::OPEN, Some(opens)) => opens.open(request, reply),
             (opcode::OPEN, None) => {
                 self.open_cached(init::NO_OPEN_SUPPORT, open::KEEP_CACHE, reply)
             }
@@ -103,8 +112,8 @@ impl Handler for FileSystem {
                 self.open_cached(init::NO_OPENDIR_SUPPORT, flags, reply);
             }
             (opcode::RELEASE, Some(opens)) => {
-                opens.release(node);
-                reply.answer(Ok(()));
+                let handle = request.argument();
+                reply.answer(handle.map(|handle| opens.release(node, handle)));
             }
             (opcode::RELEASE | opcode::RELEASEDIR | opcode::DESTROY, _) => reply.answer(Ok(())),
             (opcode::IOCTL, _) => self.control.ioctl(request, reply),

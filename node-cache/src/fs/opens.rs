@@ -5,6 +5,7 @@
 //! but replacing a name's inode detaches every `subPath` mount of it, and splits its locks.
 
 use std::collections::HashMap;
+use std::io;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -15,15 +16,16 @@ use parking_lot::Mutex;
 use rustix::io::Errno;
 
 use super::object_of;
+use super::open_table::{Backing, OpenTable};
 use crate::fuse::abi::{OpenOut, ReadIn, open};
-use crate::fuse::{BackingId, Connection, Reply};
+use crate::fuse::{BackingId, Connection, Reply, Request};
 use crate::read::{Object, Snapshot};
 use crate::tier::{Whole, WholeFile};
 
 /// How long an `open` waits for a whole file's checksums. After that it reads through the daemon.
 const CHECK_PATIENCE: Duration = Duration::from_millis(200);
 
-/// A handle says only how it was opened.
+/// A handle is its OPEN's id, shifted to make room for this bit.
 const DIRECT_HANDLE: u64 = 1;
 
 /// How a file would best be opened, if this is its only open.
@@ -33,45 +35,61 @@ enum Wish {
     Passthrough(WholeFile),
 }
 
-struct OpenFile {
-    count: u64,
-    /// Holding the file keeps it from eviction, which would free no space while it is open.
-    backing: Option<(BackingId, WholeFile)>,
+#[derive(Clone, Copy)]
+struct Opening {
+    id: u64,
+    node: u64,
+}
+
+struct Files {
+    table: OpenTable,
+    /// Holding a file keeps it from eviction, which would free no space while it is open.
+    pins: HashMap<u64, Whole>,
 }
 
 pub struct Opens {
     snapshot: Arc<Snapshot>,
     connection: Connection,
-    files: Mutex<HashMap<u64, OpenFile>>,
+    files: Mutex<Files>,
     is_refused: AtomicBool,
     direct: Mutex<DirectReads>,
 }
 
 impl Opens {
-    pub fn new(snapshot: Arc<Snapshot>, connection: Connection) -> Arc<Self> {
+    /// `table` may be an earlier worker's.
+    pub fn new(snapshot: Arc<Snapshot>, connection: Connection, table: OpenTable) -> Arc<Self> {
+        for id in table.stray_ids() {
+            // Most were never given out.
+            let _ = connection.close_backing(id);
+        }
+        let pin = |(node, _)| Some((node, snapshot.whole(&object_of(&snapshot, node)?)?));
+        let pins = table.passed_through().filter_map(pin).collect();
         Arc::new(Self {
+            is_refused: AtomicBool::new(!snapshot.may_pass_through()),
             snapshot,
             connection,
-            files: Mutex::default(),
-            is_refused: AtomicBool::new(false),
+            files: Mutex::new(Files { table, pins }),
             direct: Mutex::default(),
         })
     }
 
-    pub fn open(self: &Arc<Self>, node: u64, reply: Reply) {
-        let is_decided = self.is_refused.load(Relaxed) || self.files.lock().contains_key(&node);
+    pub fn open(self: &Arc<Self>, request: &Request<'_>, reply: Reply) {
+        let (id, node) = (request.id(), request.header.node);
+        let opening = Opening { id, node };
+        let is_decided =
+            self.is_refused.load(Relaxed) || self.files.lock().table.backing(node) == Some(None);
         let object = (!is_decided).then(|| object_of(&self.snapshot, node));
         let Some(object) = object.flatten() else {
-            return self.finish(node, Wish::Cached, reply);
+            return self.finish(opening, Wish::Cached, reply);
         };
         match self.snapshot.whole(&object) {
-            None if self.suits_direct(&object) => self.finish(node, Wish::Direct, reply),
-            None => self.finish(node, Wish::Cached, reply),
-            Some(Whole::Checked(file)) => self.finish(node, Wish::Passthrough(file), reply),
+            None if self.suits_direct(&object) => self.finish(opening, Wish::Direct, reply),
+            None => self.finish(opening, Wish::Cached, reply),
+            Some(Whole::Checked(file)) => self.finish(opening, Wish::Passthrough(file), reply),
             Some(Whole::Unchecked(check)) => {
                 // A job that opens every shard for its footer must not have them all read at once.
                 let Some(turn) = self.snapshot.turn_to_check() else {
-                    return self.finish(node, Wish::Cached, reply);
+                    return self.finish(opening, Wish::Cached, reply);
                 };
                 let (opens, runtime) = (self.clone(), self.snapshot.runtime());
                 let checking = runtime.spawn(async move {
@@ -81,32 +99,27 @@ impl Opens {
                 runtime.spawn(async move {
                     let file = tokio::time::timeout(CHECK_PATIENCE, checking).await;
                     let file = file.ok().and_then(Result::ok).flatten();
-                    opens.finish(node, file.map_or(Wish::Cached, Wish::Passthrough), reply);
+                    opens.finish(opening, file.map_or(Wish::Cached, Wish::Passthrough), reply);
                 });
             }
         }
     }
 
-    pub fn release(&self, node: u64) {
+    pub fn release(&self, node: u64, handle: u64) {
         let mut files = self.files.lock();
-        let Some(file) = files.get_mut(&node) else {
-            return;
-        };
-        file.count -= 1;
-        if file.count > 0 {
-            return;
-        }
-        let backing = files.remove(&node).and_then(|file| file.backing);
-        drop(files);
-        if let Some((id, _file)) = backing
-            && let Err(errno) = self.connection.close_backing(id)
-        {
-            tracing::debug!(%errno, "cannot close a passthrough file");
+        match files.table.remove(handle >> 1) {
+            Ok(None) => {}
+            Ok(Some(id)) => {
+                self.close(id);
+                let _pin = files.pins.remove(&node);
+                drop(files);
+            }
+            Err(error) => tracing::warn!(%error, "a closed file still counts as open"),
         }
     }
 
     pub fn observe(&self, read: &ReadIn) {
-        if read.handle == DIRECT_HANDLE {
+        if read.handle & DIRECT_HANDLE != 0 {
             self.direct.lock().observe(read.size.into());
         }
     }
@@ -116,39 +129,62 @@ impl Opens {
         spare.is_some_and(|spare| self.direct.lock().suit(object.size(), spare))
     }
 
-    fn finish(&self, node: u64, wish: Wish, reply: Reply) {
-        let mut files = self.files.lock();
-        let is_direct = matches!(wish, Wish::Direct) && !files.contains_key(&node);
-        let file = files.entry(node).or_insert_with(|| OpenFile {
-            count: 0,
-            backing: match wish {
-                Wish::Passthrough(file) => self.register(file),
-                Wish::Cached | Wish::Direct => None,
-            },
-        });
-        file.count += 1;
-        let backing = file.backing.as_ref().map(|&(id, _)| id);
-        drop(files);
-        let opens = &self.snapshot.metrics().opens;
-        let (flags, counter) = match backing {
-            Some(_) => (open::PASSTHROUGH, &opens.passthrough),
-            None if is_direct => (open::DIRECT, &opens.direct),
-            None => (open::KEEP_CACHE, &opens.cached),
+    fn finish(&self, opening: Opening, wish: Wish, reply: Reply) {
+        let Ok((answer, is_new)) = self.record(opening, wish) else {
+            return reply.fail(Errno::NOMEM);
         };
-        counter.inc();
-        let answer = OpenOut {
-            handle: if is_direct { DIRECT_HANDLE } else { 0 },
-            flags: flags | open::NO_FLUSH,
-            backing_id: backing.map_or(0, |id| id.0),
-        };
-        if !reply.send(&answer) {
-            self.release(node);
+        // If it is not new, the kernel may have had its answer from an earlier worker.
+        if !reply.send(&answer) && is_new {
+            self.release(opening.node, answer.handle);
         }
     }
 
-    fn register(&self, file: WholeFile) -> Option<(BackingId, WholeFile)> {
+    fn record(&self, Opening { id, node }: Opening, wish: Wish) -> io::Result<(OpenOut, bool)> {
+        let wants_direct = matches!(wish, Wish::Direct);
+        let sound = match wish {
+            Wish::Passthrough(file) => identify(&file).map(|identity| (file, identity)),
+            Wish::Cached | Wish::Direct => None,
+        };
+        let mut files = self.files.lock();
+        let known = files.table.backing(node);
+        let registered =
+            (sound.as_ref().filter(|_| known.is_none())).and_then(|(file, identity)| {
+                Some(Backing {
+                    id: self.register(file)?.0,
+                    ..*identity
+                })
+            });
+        let is_new = files.table.insert(id, node, registered).inspect_err(|_| {
+            registered
+                .iter()
+                .for_each(|it| self.close(BackingId(it.id)));
+        })?;
+        let backing = known.unwrap_or(registered);
+        let sound = sound
+            .filter(|(_, identity)| backing.map(|it| Backing { id: 0, ..it }) == Some(*identity));
+        let opens = &self.snapshot.metrics().opens;
+        let (flags, counter) = match (backing, sound) {
+            (Some(_), Some((file, _))) => {
+                files.pins.insert(node, Whole::Checked(file));
+                (open::PASSTHROUGH, &opens.passthrough)
+            }
+            // The kernel insists on the same cache file, but with this it sends the reads here.
+            (Some(_), None) => (open::PASSTHROUGH | open::DIRECT, &opens.direct),
+            (None, _) if wants_direct && known.is_none() => (open::DIRECT, &opens.direct),
+            (None, _) => (open::KEEP_CACHE, &opens.cached),
+        };
+        counter.inc();
+        let answer = OpenOut {
+            handle: id << 1 | u64::from(flags == open::DIRECT),
+            flags: flags | open::NO_FLUSH,
+            backing_id: backing.map_or(0, |it| it.id),
+        };
+        Ok((answer, is_new))
+    }
+
+    fn register(&self, file: &WholeFile) -> Option<BackingId> {
         match self.connection.open_backing(file.as_fd()) {
-            Ok(id) => return Some((id, file)),
+            Ok(id) => return Some(id),
             Err(errno @ (Errno::PERM | Errno::LOOP | Errno::OPNOTSUPP)) => {
                 if !self.is_refused.swap(true, Relaxed) {
                     tracing::warn!(%errno, "the kernel refuses passthrough, so warm reads are slower");
@@ -158,4 +194,20 @@ impl Opens {
         }
         None
     }
+
+    fn close(&self, id: BackingId) {
+        if let Err(errno) = self.connection.close_backing(id) {
+            tracing::debug!(%errno, "cannot close a passthrough file");
+        }
+    }
+}
+
+/// No other file can have this device and inode for as long as the kernel holds it.
+fn identify(file: &WholeFile) -> Option<Backing> {
+    let found = rustix::fs::fstat(file).ok()?;
+    Some(Backing {
+        id: 0,
+        device: found.st_dev as u32,
+        inode: found.st_ino,
+    })
 }

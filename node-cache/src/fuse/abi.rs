@@ -19,6 +19,7 @@ pub mod opcode {
     pub const OPENDIR: u32 = 27;
     pub const READDIRPLUS: u32 = 44;
     pub const RELEASEDIR: u32 = 29;
+    pub const INTERRUPT: u32 = 36;
     pub const DESTROY: u32 = 38;
     pub const IOCTL: u32 = 39;
     pub const BATCH_FORGET: u32 = 42;
@@ -48,6 +49,8 @@ pub mod open {
 }
 
 pub const NOTIFY_RESEND: i32 = 7;
+/// Set in the `unique` of a request that comes again.
+pub const RESENT: u64 = 1 << 63;
 
 macro_rules! messages {
     ($($name:ident { $($field:ident: $type:ty),* $(,)? })*) => {$(

@@ -11,9 +11,15 @@ use rustix::io::Errno;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::abi::{self, InHeader, InitIn, InitOut, OutHeader, init, opcode};
+use super::caller::Caller;
+use super::slots::{Slot, Slots};
 
-/// Nothing is written through the mount, so the longest request is a name or an ioctl.
+/// Holds any request but a large write.
 pub(super) const REQUEST_BUFFER: usize = 64 << 10;
+/// The least that the kernel takes for the size of a write, and also room for a write's headers.
+const SMALL_WRITE: u32 = 4096;
+/// With `off`, this kernel is taken for one from before Linux 6.9. Tests set it.
+const RESEND_VARIABLE: &str = "LARDER_FUSE_RESEND";
 /// Reads that the kernel may have waiting at once. Its default of 12 would starve a cold job.
 const MAX_BACKGROUND: u16 = 1024;
 const WANTED: u64 = init::ASYNC_READ
@@ -47,6 +53,14 @@ impl Features {
 pub struct Connection {
     device: Arc<OwnedFd>,
     features: Features,
+    request_size: usize,
+    /// Only where the kernel cannot resend.
+    slots: Option<Arc<Slots>>,
+}
+
+/// The kernel fails a request if it must fault in the buffer of a process that is being killed.
+pub(super) fn make_resident(buffer: &mut [u8]) {
+    std::hint::black_box(buffer).fill(0);
 }
 
 pub struct Request<'a> {
@@ -54,7 +68,21 @@ pub struct Request<'a> {
     pub body: &'a [u8],
 }
 
-impl Request<'_> {
+impl<'a> Request<'a> {
+    pub(super) fn parse(bytes: &'a [u8]) -> io::Result<Self> {
+        let (header, body) = InHeader::read_from_prefix(bytes).map_err(|_| Errno::PROTO)?;
+        Ok(Self { header, body })
+    }
+
+    /// No other request of the connection has it, and it is the same when the request comes again.
+    pub fn id(&self) -> u64 {
+        self.header.unique & !abi::RESENT
+    }
+
+    pub fn caller(&self) -> Caller {
+        Caller(self.header.pid)
+    }
+
     pub fn argument<T: FromBytes>(&self) -> Result<T, Errno> {
         let (argument, _) = T::read_from_prefix(self.body).map_err(|_| Errno::INVAL)?;
         Ok(argument)
@@ -65,10 +93,16 @@ impl Connection {
     /// Answers the first request of a new mount. `stack_depth` turns passthrough on, for cache
     /// files that lie on fewer than that many stacked file systems.
     pub(crate) fn establish(device: OwnedFd, stack_depth: Option<u32>) -> io::Result<Self> {
-        let mut connection = Self {
-            device: Arc::new(device),
-            features: Features(0),
-        };
+        Self::establish_to_write(device, stack_depth, SMALL_WRITE)
+    }
+
+    /// The same for writes of up to `max_write` bytes.
+    pub(crate) fn establish_to_write(
+        device: OwnedFd,
+        stack_depth: Option<u32>,
+        max_write: u32,
+    ) -> io::Result<Self> {
+        let mut connection = Self::new(device, Features(0));
         let mut buffer = vec![0; REQUEST_BUFFER];
         let request = connection.receive(&mut buffer)?.ok_or(Errno::NODEV)?;
         let offer: InitIn = request.argument()?;
@@ -82,7 +116,10 @@ impl Connection {
             .and_then(|rest| u32::read_from_prefix(rest).ok())
             .map_or(0, |(flags, _)| flags);
         let offered = u64::from(high_flags) << 32 | u64::from(offer.flags);
-        let flags = offered & (WANTED | stack_depth.map_or(0, |_| init::PASSTHROUGH));
+        let mut flags = offered & (WANTED | stack_depth.map_or(0, |_| init::PASSTHROUGH));
+        if std::env::var_os(RESEND_VARIABLE).is_some_and(|value| value == "off") {
+            flags &= !init::HAS_RESEND;
+        }
         connection.features = Features(flags);
         connection.reply_to(&request).send(&InitOut {
             major: abi::MAJOR,
@@ -92,12 +129,40 @@ impl Connection {
             flags2: (flags >> 32) as u32,
             max_background: MAX_BACKGROUND,
             congestion_threshold: MAX_BACKGROUND,
-            max_write: 4096,
+            max_write,
             max_pages: 256,
             max_stack_depth: stack_depth.unwrap_or(0),
             ..InitOut::default()
         });
-        Ok(connection)
+        let slots = match connection.features.has(init::HAS_RESEND) {
+            true => None,
+            false => Some(larder_keeper::memory_file("requests")?.into()),
+        };
+        connection.with_buffers(max_write as usize + SMALL_WRITE as usize, slots)
+    }
+
+    fn new(device: OwnedFd, features: Features) -> Self {
+        Self {
+            device: Arc::new(device),
+            features,
+            request_size: REQUEST_BUFFER,
+            slots: None,
+        }
+    }
+
+    pub(super) fn with_buffers(mut self, size: usize, slots: Option<OwnedFd>) -> io::Result<Self> {
+        self.request_size = size.max(1).next_multiple_of(REQUEST_BUFFER);
+        let slots = slots.map(|file| Slots::open(file.into(), self.request_size));
+        self.slots = slots.transpose()?;
+        Ok(self)
+    }
+
+    pub(super) fn request_size(&self) -> usize {
+        self.request_size
+    }
+
+    pub(super) fn slots(&self) -> Option<&Arc<Slots>> {
+        self.slots.as_ref()
     }
 
     /// Takes over a connection whose server is gone. From Linux 6.9 on, the requests that it had
@@ -111,10 +176,7 @@ impl Connection {
             };
             rustix::io::write(&device, notice.as_bytes())?;
         }
-        Ok(Self {
-            device: Arc::new(device),
-            features,
-        })
+        Ok(Self::new(device, features))
     }
 
     pub fn device(&self) -> BorrowedFd<'_> {
@@ -136,15 +198,14 @@ impl Connection {
                 Err(errno) => return Err(errno.into()),
             }
         };
-        let (header, body) =
-            InHeader::read_from_prefix(&buffer[..len]).map_err(|_| Errno::PROTO)?;
-        Ok(Some(Request { header, body }))
+        Request::parse(&buffer[..len]).map(Some)
     }
 
     pub(super) fn reply_to(&self, request: &Request<'_>) -> Reply {
         Reply {
             device: Some(self.device.clone()),
             unique: request.header.unique,
+            slot: None,
         }
     }
 }
@@ -153,6 +214,8 @@ impl Connection {
 pub struct Reply {
     device: Option<Arc<OwnedFd>>,
     unique: u64,
+    /// Keeps the request for a later process until it is answered.
+    pub(super) slot: Option<Arc<Slot>>,
 }
 
 impl Reply {

@@ -5,15 +5,22 @@
 
 pub(crate) mod abi;
 mod backing;
+mod caller;
 mod connection;
+mod deposit;
 mod mounting;
+mod probe;
 mod server;
+mod slots;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use backing::BackingId;
 pub use connection::{Connection, Features};
 pub(crate) use connection::{Reply, Request};
-pub(crate) use mounting::mount;
+pub use deposit::abandon_all;
+pub(crate) use deposit::{Deposit, Left, left};
 pub use mounting::{clear_dead_mount, unmount};
+pub(crate) use mounting::{mount, unmount_device};
+pub use probe::{Abilities, probe};
 pub(crate) use server::{Handler, serve};

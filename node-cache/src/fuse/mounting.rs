@@ -89,10 +89,20 @@ pub fn unmount(at: &Path) -> io::Result<()> {
     }
 }
 
+/// Only if `device` is still there: somebody may have unmounted it, and mounted something else.
+pub(crate) fn unmount_device(at: &Path, device: u64) -> io::Result<()> {
+    match larder_proto::mount_point::device(at)? == Some(device) {
+        true => unmount(at),
+        false => Ok(()),
+    }
+}
+
 /// Detaches what a killed Larder left at `at`, and nothing else.
 pub fn clear_dead_mount(at: &Path) -> io::Result<()> {
     // Unlike `stat`, `statfs` is never answered from the kernel's cache.
-    if rustix::fs::statfs(at).err() == Some(Errno::NOTCONN) && is_ours(at)? {
+    // It is aborted if the worker is still dying.
+    let answer = rustix::fs::statfs(at);
+    if matches!(answer, Err(Errno::NOTCONN | Errno::CONNABORTED)) && is_ours(at)? {
         unmount(at)?;
     }
     Ok(())

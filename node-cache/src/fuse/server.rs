@@ -5,10 +5,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use rustix::io::Errno;
 use tokio::sync::watch;
 
 use super::abi::opcode;
-use super::connection::REQUEST_BUFFER;
+use super::connection::make_resident;
+use super::slots::{Slot, Slots};
 use super::{Connection, Reply, Request};
 
 /// A thread blocks while it reads the cache disk, so this is the mount's queue depth there.
@@ -63,26 +65,56 @@ impl<H: Handler> Server<H> {
     }
 
     fn run(self: Arc<Self>) {
-        let mut buffer = vec![0; REQUEST_BUFFER];
-        loop {
-            let request = match self.connection.receive(&mut buffer) {
-                Ok(Some(request)) => request,
-                Ok(None) => return,
-                Err(error) => return tracing::error!(%error, "cannot read from /dev/fuse"),
-            };
-            // These take no reply, and there is nothing to forget: node ids come from the index.
-            if matches!(request.header.opcode, opcode::FORGET | opcode::BATCH_FORGET) {
-                continue;
-            }
-            if self.idle.fetch_sub(1, Relaxed) == 1
-                && let Err(error) = self.add_thread()
-            {
-                tracing::warn!(%error, "cannot start another FUSE thread");
-            }
-            let reply = self.connection.reply_to(&request);
-            // A bug fails one request, not the mount.
-            let _ = catch_unwind(AssertUnwindSafe(|| self.handler.handle(&request, reply)));
-            self.idle.fetch_add(1, Relaxed);
+        let result = match self.connection.slots() {
+            None => self.read_into_buffer(),
+            Some(slots) => self.read_into_slots(slots),
+        };
+        if let Err(error) = result {
+            tracing::error!(%error, "cannot read from /dev/fuse");
         }
+    }
+
+    fn read_into_buffer(self: &Arc<Self>) -> io::Result<()> {
+        let mut buffer = vec![0; self.connection.request_size()];
+        make_resident(&mut buffer);
+        while let Some(request) = self.connection.receive(&mut buffer)? {
+            self.dispatch(&request, None);
+        }
+        Ok(())
+    }
+
+    fn read_into_slots(self: &Arc<Self>, slots: &Arc<Slots>) -> io::Result<()> {
+        loop {
+            let mut slot = slots.next()?;
+            if slot.request().is_empty() && self.connection.receive(slot.bytes_mut())?.is_none() {
+                return Ok(());
+            }
+            let slot = Arc::new(slot);
+            self.dispatch(&Request::parse(slot.request())?, Some(slot.clone()));
+            if Arc::strong_count(&slot) > 1 {
+                slot.shrink();
+            }
+        }
+    }
+
+    fn dispatch(self: &Arc<Self>, request: &Request<'_>, slot: Option<Arc<Slot>>) {
+        // These take no reply, and there is nothing to forget: node ids come from the index.
+        if matches!(request.header.opcode, opcode::FORGET | opcode::BATCH_FORGET) {
+            return;
+        }
+        let mut reply = self.connection.reply_to(request);
+        reply.slot = slot;
+        if request.header.opcode == opcode::INTERRUPT {
+            // The kernel then sends no more. `Caller` says why they are of no use.
+            return reply.fail(Errno::NOSYS);
+        }
+        if self.idle.fetch_sub(1, Relaxed) == 1
+            && let Err(error) = self.add_thread()
+        {
+            tracing::warn!(%error, "cannot start another FUSE thread");
+        }
+        // A bug fails one request, not the mount.
+        let _ = catch_unwind(AssertUnwindSafe(|| self.handler.handle(request, reply)));
+        self.idle.fetch_add(1, Relaxed);
     }
 }

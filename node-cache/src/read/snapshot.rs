@@ -174,6 +174,10 @@ impl Snapshot {
         &self.index
     }
 
+    pub fn may_pass_through(&self) -> bool {
+        self.may_pass_through
+    }
+
     pub fn metrics(&self) -> &Metrics {
         &self.cache.metrics
     }

@@ -6,6 +6,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+use larder_keeper::{Holders, Parcel};
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags};
 
 use super::folder::Folder;
@@ -62,7 +63,14 @@ impl DiskHome {
     }
 }
 
-/// A tmpfs that is gone when the daemon is.
+const MEMORY_PARCEL: &str = "tier/memory";
+
+/// The version, and the size.
+fn memory_note(size: u64) -> Vec<u8> {
+    [&[1][..], &size.to_le_bytes()].concat()
+}
+
+/// A tmpfs that is gone when the daemon and its holders are.
 pub struct MemoryHome {
     folder: OwnedFd,
     /// Set if the folder has a name, which must be removed.
@@ -70,20 +78,43 @@ pub struct MemoryHome {
 }
 
 impl MemoryHome {
-    /// The lock on `disk` makes the fallback's name ours alone.
-    pub fn open(size: u64, disk: &DiskHome) -> io::Result<Self> {
-        if let Ok(folder) = private_tmpfs(size) {
-            return Ok(Self { folder, path: None });
-        }
+    /// The one that an earlier worker left with `holders`, unless the size has changed. The lock on
+    /// `disk` makes the fallback's name ours alone.
+    pub fn open(size: u64, disk: &DiskHome, holders: &Holders) -> io::Result<Self> {
         let owner = disk.folder.metadata()?;
         let name = format!("larder-{:x}-{:x}", owner.dev(), owner.ino());
         let path = Path::new("/dev/shm").join(name);
-        // What a killed daemon left. If it is somebody else's, creating it fails.
-        let _ = std::fs::remove_dir_all(&path);
-        DirBuilder::new().mode(0o700).create(&path)?;
-        let folder = File::open(&path)?.into();
-        let path = Some(path);
-        Ok(Self { folder, path })
+        let note = memory_note(size);
+        let left = holders.get(MEMORY_PARCEL).filter(|left| left.note == note);
+        let is_there = |folder: &OwnedFd| rustix::fs::fstat(folder).is_ok_and(|it| it.st_nlink > 0);
+        if let Some(folder) = left
+            .and_then(|mut left| left.descriptors.pop())
+            .filter(is_there)
+        {
+            let path = path.exists().then_some(path);
+            return Ok(Self { folder, path });
+        }
+        let home = match private_tmpfs(size) {
+            Ok(folder) => Self { folder, path: None },
+            Err(_) => {
+                // What a killed daemon left. If it is somebody else's, creating it fails.
+                let _ = std::fs::remove_dir_all(&path);
+                DirBuilder::new().mode(0o700).create(&path)?;
+                let folder = File::open(&path)?.into();
+                Self {
+                    folder,
+                    path: Some(path),
+                }
+            }
+        };
+        let descriptors = vec![home.folder.try_clone()?];
+        holders.put(MEMORY_PARCEL, Parcel { note, descriptors });
+        Ok(home)
+    }
+
+    /// For a node that has no memory tier any more.
+    pub fn give_up(holders: &Holders) {
+        holders.remove(MEMORY_PARCEL);
     }
 
     pub fn folder(&self) -> io::Result<Folder> {
@@ -117,4 +148,12 @@ fn private_tmpfs(size: u64) -> rustix::io::Result<OwnedFd> {
         FsMountFlags::FSMOUNT_CLOEXEC,
         MountAttrFlags::empty(),
     )
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_memory_tiers_note_of_version_1_keeps_its_bytes() {
+        assert_eq!(super::memory_note(0x0302), [1, 2, 3, 0, 0, 0, 0, 0, 0]);
+    }
 }

@@ -20,7 +20,7 @@ COMMAND = 0xDFF84CA0
 PREFETCH, PROGRESS, CANCEL, ANNOUNCE = 1, 2, 3, 4
 MORE, DETACH = 1, 2
 TIERS = {None: 0, "regional": 1, "disk": 2, "memory": 3}
-ACCEPTED, DONE, NO_SUCH_PATH = 0, 1, 3
+ACCEPTED, DONE, NO_SUCH_PATH, UNKNOWN_TICKET = 0, 1, 3, 4
 
 _REQUEST = struct.Struct("<BBBBH2xQ")
 _ITEM = struct.Struct("<QQH")

@@ -19,6 +19,8 @@ from ._ranges import Paths, Wish
 Tier = Literal["regional", "disk", "memory"]
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.001, 0.02
+# Restarts of the daemon in a row that may cut short the sending of paths.
+_MAX_ATTEMPTS = 20
 # Pods have the same process ids, and share a mount.
 _SALT = int.from_bytes(os.urandom(8), "little")
 
@@ -75,9 +77,10 @@ def prefetch(
         for mount, group in mounts.group(wishes, thorough=True).items():
             descriptor = stack.enter_context(_control.opened(mount))
             if descriptor is not None:
-                job = _Job(mount, descriptor)
+                flags = 0 if wait else _control.DETACH
+                job = _Job(mount, descriptor, group, _control.TIERS[tier], flags)
                 stack.callback(job.cancel)
-                job.start(group, _control.TIERS[tier], 0 if wait else _control.DETACH)
+                job.start()
                 jobs.append(job)
         _wait(jobs, deadline)
 
@@ -85,26 +88,48 @@ def prefetch(
 class _Job:
     """One mount's part of a prefetch. Its ticket is 0 once there is nothing to wait for."""
 
-    def __init__(self, mount: Mount, descriptor: int) -> None:
+    def __init__(
+        self, mount: Mount, descriptor: int, wishes: list[Wish], tier: int, flags: int
+    ) -> None:
         self._mount = mount
         self._descriptor = descriptor
+        self._wishes = wishes
+        self._tier = tier
+        self._flags = flags
         self.ticket = 0
 
-    def start(self, wishes: list[Wish], tier: int, flags: int) -> None:
-        for path, _, _ in wishes:
+    def start(self) -> None:
+        for path, _, _ in self._wishes:
             if len(path) > _control.LONGEST_PATH:
                 raise self._path_error(errno.ENAMETOOLONG, path)
-        batches = list(_control.batches(wishes))
+        for _ in range(_MAX_ATTEMPTS):
+            lost = self._send()
+            if lost is None:
+                return
+        self._take(lost)
+
+    def _send(self) -> Answer | None:
+        """Returns the refusal if the daemon lost the ticket on the way."""
+        self.ticket = 0
+        batches = list(_control.batches(self._wishes))
         for batch in batches:
-            more = 0 if batch is batches[-1] else _control.MORE
-            request = _control.encode(_control.PREFETCH, self.ticket, batch, tier, flags | more)
+            flags = self._flags | (0 if batch is batches[-1] else _control.MORE)
+            request = _control.encode(_control.PREFETCH, self.ticket, batch, self._tier, flags)
             answer = _control.call(self._descriptor, request)
+            if answer.status == _control.UNKNOWN_TICKET:
+                return answer
             if answer.status == _control.NO_SUCH_PATH:
                 raise self._path_error(errno.ENOENT, batch[answer.item][0])
             self._take(answer)
+        return None
 
     def poll(self) -> None:
-        self._take(_control.call(self._descriptor, _control.encode(_control.PROGRESS, self.ticket)))
+        """A daemon that has restarted knows no ticket, and is asked again."""
+        answer = _control.call(self._descriptor, _control.encode(_control.PROGRESS, self.ticket))
+        if answer.status == _control.UNKNOWN_TICKET:
+            self.start()
+        else:
+            self._take(answer)
 
     def cancel(self) -> None:
         if self.ticket:
