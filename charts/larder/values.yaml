@@ -19,8 +19,9 @@ operator:
     requests:
       cpu: 100m
       memory: 256Mi
+    # The memory limit sets how large a Dataset can be: 4Gi lists over 10 million files.
     limits:
-      memory: 2Gi
+      memory: 4Gi
   nodeSelector: {}
   tolerations: []
   affinity: {}

@@ -53,6 +53,10 @@ pub struct Args {
     #[arg(long, env = "LARDER_DEFAULT_REGION", value_name = "JSON")]
     default_region: Option<RegionFields>,
 
+    /// The container's memory limit. Listings share three quarters of it [default: 4Gi]
+    #[arg(long, env = "LARDER_MEMORY_LIMIT", value_name = "SIZE")]
+    memory_limit: Option<larder_core::ByteSize>,
+
     /// Serve /metrics and /healthz at this address
     #[arg(long, value_name = "ADDR")]
     metrics: Option<SocketAddr>,
@@ -78,5 +82,6 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let mut options = Options::default();
     options.store_paths = args.store_path;
     options.default_region = args.default_region;
+    options.memory_limit = args.memory_limit;
     Ok(larder_operator::run_with(config, options, metrics, crate::terminated()).await?)
 }

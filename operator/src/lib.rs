@@ -82,6 +82,8 @@ pub struct Options {
     pub store_paths: Vec<PathBuf>,
     /// What to set in the Region `default` at the start.
     pub default_region: Option<RegionFields>,
+    /// The memory that the process may use, which bounds its listings. `None` is 4 GiB.
+    pub memory_limit: Option<larder_core::ByteSize>,
 }
 
 /// Stands by, then leads, until `shutdown`. A leader that loses its Lease returns an error: the
@@ -157,6 +159,9 @@ async fn lead(
         metrics,
     );
     cx.store_paths.clone_from(&options.store_paths);
+    if let Some(limit) = options.memory_limit {
+        cx.listings.memory = listing::Pool::within(limit);
+    }
     let cx = Arc::new(cx);
     // These take a Dataset that is not in the store to be deleted, so they wait for it to fill.
     let readers = async {

@@ -9,6 +9,7 @@ pub enum Reason {
     Pinned,
     Listed,
     Listing,
+    ListingDeferred,
     Recovering,
     InvalidSpec,
     NotAllowed,
@@ -41,7 +42,7 @@ impl Reason {
 
     /// Whether a condition with this reason ends with nobody's help.
     pub fn passes(name: &str) -> bool {
-        Self::Listing.is(name) || Self::Recovering.is(name)
+        Self::Listing.is(name) || Self::ListingDeferred.is(name) || Self::Recovering.is(name)
     }
 }
 

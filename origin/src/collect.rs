@@ -4,6 +4,7 @@ use larder_core::PathFilter;
 use larder_core::index::{IndexBuilder, Listed};
 
 use crate::error::quoted;
+use crate::meter::Charge;
 use crate::{Error, ErrorKind, SourceUrl};
 
 pub(crate) struct Collector {
@@ -13,16 +14,18 @@ pub(crate) struct Collector {
     objects: u64,
     example: Option<Vec<u8>>,
     any_kept: bool,
+    charge: Charge,
 }
 
 impl Collector {
-    pub fn new(filter: PathFilter) -> Self {
+    pub fn new(filter: PathFilter, charge: Charge) -> Self {
         Self {
             builder: IndexBuilder::new(filter.clone()),
             filter,
             objects: 0,
             example: None,
             any_kept: false,
+            charge,
         }
     }
 
@@ -39,15 +42,22 @@ impl Collector {
             }
         }
         let added = self.builder.add(object);
-        added.map_err(|error| Error::new(ErrorKind::TooLarge, error.to_string()))
+        added.map_err(|error| Error::new(ErrorKind::TooLarge, error.to_string()))?;
+        self.charge.raise_to(self.builder.peak_memory())
     }
 
     pub fn saw_no_object(&self) -> bool {
         self.objects == 0
     }
 
-    /// Sorts and encodes, which takes seconds for millions of keys: call it off the async threads.
-    pub fn finish(self, url: &SourceUrl) -> Result<Vec<u8>, Error> {
+    /// Sorts and encodes off the async threads, since that takes seconds for millions of keys.
+    pub async fn finish(self, url: SourceUrl) -> Result<Vec<u8>, Error> {
+        self.charge.finishing();
+        let finishing = tokio::task::spawn_blocking(move || self.encode(&url));
+        finishing.await.map_err(Error::interrupted)?
+    }
+
+    fn encode(self, url: &SourceUrl) -> Result<Vec<u8>, Error> {
         let empty = |message: String| Err(Error::new(ErrorKind::Empty, message));
         let Some(example) = self.example.as_deref().map(quoted) else {
             return empty(format!(

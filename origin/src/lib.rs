@@ -9,8 +9,12 @@ mod collect;
 mod dialect;
 mod error;
 mod folder;
+#[doc(hidden)]
+pub mod fuzz;
 mod list;
+mod meter;
 mod net;
+mod sample;
 mod source;
 mod spec;
 mod store;
@@ -19,6 +23,7 @@ mod url;
 
 pub use bucket::traffic::{Stats, is_hedging, stats, turn_off_hedging};
 pub use error::{Error, ErrorKind};
+pub use meter::Meter;
 pub use source::{Download, Source};
 pub use spec::{Credentials, ObjectRef, SourceSpec};
 pub use store::{Body, Store, Stored};

@@ -11,6 +11,8 @@ use crate::bucket::{self, Bucket};
 use crate::error::quoted;
 use crate::folder::{self, Folder};
 use crate::list::Query;
+use crate::meter::{Charge, Meter};
+use crate::sample;
 use crate::spec::Role;
 use crate::{Credentials, Error, ObjectRef, SourceSpec, SourceUrl, Urgency, dialect, list};
 
@@ -65,9 +67,30 @@ impl Source {
 
     /// Lists the source and gives the bytes of its index. To find no file is an error.
     pub async fn snapshot(&self, filter: PathFilter) -> Result<Vec<u8>, Error> {
+        self.list(filter, Charge::default()).await
+    }
+
+    /// As [`Self::snapshot`], with no more memory than `meter` grants.
+    pub async fn snapshot_within(
+        &self,
+        filter: PathFilter,
+        meter: Arc<dyn Meter>,
+    ) -> Result<Vec<u8>, Error> {
+        self.list(filter, Charge::on(meter)).await
+    }
+
+    async fn list(&self, filter: PathFilter, charge: Charge) -> Result<Vec<u8>, Error> {
         match &self.0 {
-            Place::Bucket(bucket) => list::snapshot(bucket, filter).await,
-            Place::Folder(folder) => folder::snapshot(folder, filter).await,
+            Place::Bucket(bucket) => list::snapshot(bucket, filter, charge).await,
+            Place::Folder(folder) => folder::snapshot(folder, filter, charge).await,
+        }
+    }
+
+    /// Some object with bytes in it that `filter` keeps. A bucket is asked for its first pages only.
+    pub async fn sample(&self, filter: PathFilter) -> Result<Option<ObjectRef>, Error> {
+        match &self.0 {
+            Place::Bucket(bucket) => sample::of_bucket(bucket, &filter).await,
+            Place::Folder(folder) => sample::of_folder(folder, filter).await,
         }
     }
 

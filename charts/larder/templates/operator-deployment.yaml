@@ -118,6 +118,9 @@ spec:
               valueFrom:
                 fieldRef: {fieldPath: status.podIP}
             {{- /* Not flags: an older image ignores a variable that it does not know. */}}
+            - name: LARDER_MEMORY_LIMIT
+              valueFrom:
+                resourceFieldRef: {resource: limits.memory, divisor: "1"}
             {{- with $stores }}
             - name: LARDER_STORE_PATHS
               value: {{ join ":" . | quote }}

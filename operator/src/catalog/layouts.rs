@@ -13,7 +13,7 @@ use tokio::task::spawn_blocking;
 
 use super::{Catalog, Key, Shelf};
 
-/// A layout holds its whole index in memory.
+/// A layout keeps its index mapped.
 const KEPT_UNUSED: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]

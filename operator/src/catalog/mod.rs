@@ -3,6 +3,7 @@
 mod collect;
 mod key;
 mod layouts;
+mod mapped;
 mod recovery;
 pub mod restore;
 #[cfg(test)]
@@ -31,7 +32,7 @@ const PARTIAL: &str = "partial-";
 pub struct Catalog {
     dir: PathBuf,
     entries: Mutex<HashMap<Key, Entry>>,
-    /// Checking an index takes all of it into memory.
+    /// Checking an index reads all of it.
     checks: Semaphore,
 }
 
@@ -112,7 +113,7 @@ impl Catalog {
         Some((file, size))
     }
 
-    /// The whole index, checked and in memory.
+    /// The whole index, checked and mapped.
     pub async fn load(&self, key: Key) -> Option<Index> {
         self.touch(key, Instant::now()).then_some(())?;
         let index = self.verify(key).await;
@@ -169,7 +170,7 @@ impl Catalog {
         let _turn = self.checks.acquire().await;
         let path = self.path(key);
         let checked = spawn_blocking(move || {
-            let index = Index::open(std::fs::read(&path).ok()?.into()).ok();
+            let index = mapped::open(&path)?;
             let sound = index.filter(|index| index.id() == key.id);
             if sound.is_none() {
                 let _ = std::fs::remove_file(&path);

@@ -9,10 +9,11 @@ use larder_core::SnapshotId;
 use larder_core::blocks::Item;
 use larder_core::index::Index;
 use larder_crds::Dataset;
-use larder_origin::Store;
+use larder_origin::{Meter, Store};
 
 use super::{Key, Shelf};
 use crate::context::Context;
+use crate::listing::Account;
 use crate::memo::Memo;
 use crate::store::shelf_of;
 
@@ -57,7 +58,8 @@ pub async fn take(cx: &Context, store: &Store, dataset: &Dataset, id: SnapshotId
         return;
     }
     let name = shelf_of(dataset).key(Item::Index(id)).to_string();
-    let bytes = match download(cx, store, &name, id).await {
+    let account = cx.listings.memory.open(false);
+    let bytes = match download(cx, store, &name, id, &account).await {
         Ok(Some(bytes)) => bytes,
         Ok(None) => return,
         Err(error) => return tracing::warn!(%id, %error, "an index was not read from a store"),
@@ -79,6 +81,7 @@ async fn download(
     store: &Store,
     name: &str,
     id: SnapshotId,
+    account: &Account,
 ) -> Result<Option<Vec<u8>>, larder_origin::Error> {
     let Some(mut body) = store.get(name, 0..MAX_BYTES).await? else {
         return Ok(None);
@@ -86,7 +89,10 @@ async fn download(
     let mut bytes = Vec::new();
     while let Some(chunk) = body.next().await? {
         cx.recovery.arriving(id, Instant::now());
-        if bytes.try_reserve(chunk.len()).is_err() {
+        // Twice, since a buffer that grows is copied.
+        if account.take(2 * chunk.len() as u64).is_err() || bytes.try_reserve(chunk.len()).is_err()
+        {
+            tracing::warn!(%id, "there is no memory to take an index back from a store");
             return Ok(None);
         }
         bytes.extend_from_slice(&chunk);

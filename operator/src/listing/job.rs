@@ -77,7 +77,12 @@ fn pause(reason: Reason, count: u32, took: Duration) -> Duration {
         reason,
         Reason::SourceEmpty | Reason::TooLarge | Reason::SnapshotLost | Reason::CatalogUnwritable
     );
-    let rest = if listed_all { took * 20 } else { took / 2 };
+    let rest = match reason {
+        _ if listed_all => took * 20,
+        // Each try costs the source some pages for nothing.
+        Reason::ListingDeferred => took * 2,
+        _ => took / 2,
+    };
     Duration::from_secs(backoff).max(rest.min(Duration::from_secs(3600)))
 }
 
@@ -92,6 +97,7 @@ mod tests {
             (Reason::AccessDenied, 10, 0, 5),
             (Reason::AccessDenied, u32::MAX, 0, 60),
             (Reason::SourceUnreachable, 3, 8, 5),
+            (Reason::ListingDeferred, 1, 15, 30),
             (Reason::SourceEmpty, 1, 0, 2),
             (Reason::SnapshotLost, 1, 30, 600),
             (Reason::TooLarge, 1, 1000, 3600),

@@ -4,6 +4,9 @@
 mod inputs;
 mod job;
 mod lanes;
+mod memory;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{HashMap, HashSet};
 use std::panic::AssertUnwindSafe;
@@ -13,7 +16,7 @@ use std::time::{Duration, Instant};
 use futures::FutureExt;
 use jiff::Timestamp;
 use larder_core::index::Index;
-use larder_core::{PathFilter, SnapshotId};
+use larder_core::{ByteSize, PathFilter, SnapshotId};
 use larder_crds::Dataset;
 use larder_origin::Source;
 use parking_lot::Mutex;
@@ -22,6 +25,7 @@ use tokio::task::JoinHandle;
 pub use inputs::Inputs;
 pub use job::{Failure, Job};
 pub use lanes::Lane;
+pub use memory::{Account, Pool};
 
 use crate::access::Access;
 use crate::catalog::Shelf;
@@ -29,12 +33,15 @@ use crate::context::{Context, namespace, uid};
 use crate::trouble::{Reason, Trouble};
 
 const DEADLINE: Duration = Duration::from_secs(2 * 3600);
+/// The operator goes through a snapshot block by block, to warm it or to find it room.
+const MAX_BYTES: u64 = 4 << 50;
 
 #[derive(Default)]
 pub struct Listings {
     /// By the Dataset's uid.
     slots: Mutex<HashMap<String, Slot>>,
     lanes: lanes::Lanes,
+    pub memory: Pool,
 }
 
 struct Slot {
@@ -85,20 +92,33 @@ pub fn start(cx: &Arc<Context>, dataset: &Arc<Dataset>, access: Access, lane: La
 }
 
 async fn run(cx: Arc<Context>, dataset: Arc<Dataset>, access: Access, lane: Lane) {
-    let _turn = cx.listings.lanes.turn(lane, namespace(&dataset)).await;
+    let turn = cx.listings.lanes.turn(lane, namespace(&dataset)).await;
     let began = Instant::now();
-    let listing = AssertUnwindSafe(list(&cx, &dataset, access)).catch_unwind();
-    let result = match tokio::time::timeout(DEADLINE, listing).await {
-        Ok(Ok(result)) => result,
-        Ok(Err(_panic)) => Err(Trouble::new(
+    let last = cx.listings.job(&dataset);
+    let last = last.as_ref().and_then(Job::failure).map(|it| &it.trouble);
+    let was_too_large = last.filter(|it| it.reason == Reason::TooLarge);
+    let account = Arc::new(cx.listings.memory.open(was_too_large.is_some()));
+    let listing = AssertUnwindSafe(list(&cx, &dataset, access, &account)).catch_unwind();
+    let result = tokio::select! {
+        ended = listing => ended.unwrap_or_else(|_panic| Err(Trouble::new(
             Reason::ListingFailed,
             "the listing crashed. This is a bug in Larder: report it with the operator's log.",
-        )),
-        Err(_elapsed) => Err(Trouble::new(
+        ))),
+        trouble = account.refused() => Err(trouble),
+        trouble = cx.listings.lanes.keep(turn, namespace(&dataset)) => Err(trouble),
+        () = tokio::time::sleep(DEADLINE) => Err(Trouble::new(
             Reason::TooLarge,
             "the listing did not end in 2 hours. Split the Dataset by prefix.",
         )),
     };
+    // A try that was put off has learnt nothing, and must not clear the suspicion.
+    let result =
+        result.map_err(
+            |trouble| match (account.refusal().unwrap_or(trouble), was_too_large) {
+                (now, Some(before)) if now.reason == Reason::ListingDeferred => before.clone(),
+                (now, _) => now,
+            },
+        );
     let reason = result
         .as_ref()
         .map_or_else(|trouble| trouble.reason, |_| Reason::Listed);
@@ -121,7 +141,12 @@ async fn run(cx: Arc<Context>, dataset: Arc<Dataset>, access: Access, lane: Lane
 }
 
 /// A pin that is at hand needs no listing, only a source that answers.
-async fn list(cx: &Context, dataset: &Dataset, access: Access) -> Result<SnapshotId, Trouble> {
+async fn list(
+    cx: &Context,
+    dataset: &Dataset,
+    access: Access,
+    account: &Arc<Account>,
+) -> Result<SnapshotId, Trouble> {
     let spec = &dataset.spec;
     let filter = PathFilter::new(&spec.include, &spec.exclude)
         .map_err(|error| Trouble::new(Reason::InvalidSpec, error))?;
@@ -138,11 +163,20 @@ async fn list(cx: &Context, dataset: &Dataset, access: Access) -> Result<Snapsho
     {
         return source.check().await.map(|()| pin).map_err(named);
     }
-    let bytes = source.snapshot(filter).await.map_err(named)?;
+    let bytes = source.snapshot_within(filter, account.clone()).await;
+    let bytes = bytes.map_err(named)?;
     let index = tokio::task::spawn_blocking(|| Index::open(bytes.into()))
         .await
         .map_err(|error| Trouble::new(Reason::ListingFailed, error))?
         .map_err(|error| Trouble::new(Reason::ListingFailed, error))?;
+    if index.summary().bytes > MAX_BYTES {
+        let message = format!(
+            "the source's files add up to {}, and a Dataset holds 4 PiB at most. Split it by \
+             prefix, or narrow it with include.",
+            ByteSize::new(index.summary().bytes)
+        );
+        return Err(Trouble::new(Reason::TooLarge, message));
+    }
     let id = index.id();
     if let Some(pin) = spec.snapshot.as_ref().filter(|pin| **pin != id.to_string()) {
         let message = format!(

@@ -84,6 +84,12 @@ impl Service {
             );
             return Err(Status::invalid_argument(message));
         }
+        let _room = self.cx.listings.memory.hold(size).ok_or_else(|| {
+            let size = ByteSize::new(size);
+            Status::resource_exhausted(format!(
+                "the operator has no memory for an index of {size}."
+            ))
+        })?;
         let damaged =
             || Status::invalid_argument(format!("the bytes are not those of the index {id}."));
         while let Some(request) = message {

@@ -55,6 +55,14 @@ pub struct Footprint {
 }
 
 impl Footprint {
+    /// About the most that [`Self::new`] takes. One huge file makes many blocks of a tiny index.
+    pub fn memory(layout: &Layout, selection: &Selection) -> u64 {
+        let ranges = selection.ranges().iter();
+        let files = ranges.flat_map(|range| layout.index().files(range.clone()));
+        let bytes = files.fold(0u64, |sum, it| sum.saturating_add(it.file.size));
+        bytes / larder_core::chunk::BLOCK * 2 * size_of::<Piece>() as u64
+    }
+
     /// Scans the selected entries.
     pub fn new(layout: &Layout, selection: Selection) -> Self {
         let index = Piece {

@@ -288,6 +288,13 @@ async fn measure(cx: Arc<Context>, subject: Subject) -> Done {
         return Done::Measured(subject, None);
     };
     let selection = selection.unwrap_or_else(|| Selection::all(layout.index()));
-    let footprint = spawn_blocking(move || Footprint::new(&layout, selection)).await;
-    Done::Measured(subject, footprint.ok())
+    let memory = cx.listings.memory.clone();
+    let footprint = spawn_blocking(move || {
+        let Some(_room) = memory.hold(Footprint::memory(&layout, &selection)) else {
+            tracing::warn!(%key, "a snapshot has too many blocks for the operator's memory, and gets no room in the store");
+            return None;
+        };
+        Some(Footprint::new(&layout, selection))
+    });
+    Done::Measured(subject, footprint.await.ok().flatten())
 }

@@ -11,19 +11,26 @@ use super::{Bucket, Patience};
 use crate::Error;
 use crate::dialect::{Malformed, s3_versions};
 use crate::list::{Entry, Page, Query};
-use crate::net;
+use crate::meter::Charge;
+use crate::net::{self, Fault};
 use crate::url::Scheme;
 
 const MAX_PAGE: usize = 64 << 20;
+/// A page's memory for each byte that was sent: the body, and what is parsed from it.
+const PAGE_COST: u64 = 4;
 const PROBE_AFTER: Duration = Duration::from_secs(3);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Bucket {
+    pub async fn first_page(&self, query: &Query) -> Result<Page, Error> {
+        self.first_page_on(query, &mut Charge::default()).await
+    }
+
     /// A slow first page may be a huge folder or a dead endpoint. A second, cheap request tells
     /// which, so that one is waited for and the other is reported within ten seconds.
-    pub async fn first_page(&self, query: &Query) -> Result<Page, Error> {
+    pub async fn first_page_on(&self, query: &Query, charge: &mut Charge) -> Result<Page, Error> {
         tokio::select! {
-            page = self.page(query, Patience::OPENING) => page,
+            page = self.page(query, Patience::OPENING, charge) => page,
             Err(dead) = self.probe() => Err(dead),
         }
     }
@@ -39,10 +46,15 @@ impl Bucket {
             .map_err(|fault| self.unreachable(fault).error)
     }
 
-    pub async fn page(&self, query: &Query, patience: Patience) -> Result<Page, Error> {
+    pub async fn page(
+        &self,
+        query: &Query,
+        patience: Patience,
+        charge: &mut Charge,
+    ) -> Result<Page, Error> {
         let mut tries = Tries::begin(patience);
         loop {
-            match self.try_page(query, patience).await {
+            match self.try_page(query, patience, charge).await {
                 Ok(page) => return Ok(page),
                 Err(failure) => tries.after(failure, &self.traffic).await?,
             }
@@ -53,14 +65,29 @@ impl Bucket {
         &self,
         query: &Query,
         patience: Patience,
+        charge: &mut Charge,
     ) -> Result<Page, Failure> {
         let action = Action::List(&query.prefix);
         let answer = self
             .send(action, patience, |root| self.dialect.list(root, query))
             .await?;
-        let body = net::collect(answer.into_body(), MAX_PAGE, patience.first_byte).await;
-        let body = body.map_err(|fault| self.unreachable(fault))?;
-        self.dialect.page(&body).map_err(|malformed| {
+        let (mut incoming, mut body) = (answer.into_body(), Vec::new());
+        let reading = async {
+            let failed = |fault| self.unreachable(fault);
+            while let Some(chunk) = net::next_chunk(&mut incoming).await.map_err(failed)? {
+                let len = body.len() + chunk.len();
+                if len > MAX_PAGE {
+                    return Err(self.bad_answer("sent a page of over 64 MiB").into());
+                }
+                charge.raise_to(len as u64 * PAGE_COST)?;
+                body.extend_from_slice(&chunk);
+            }
+            Ok(())
+        };
+        let read = tokio::time::timeout(patience.first_byte, reading).await;
+        read.unwrap_or_else(|_| Err(self.unreachable(Fault::Stalled)))?;
+        let page = self.dialect.page(&body).and_then(Page::checked);
+        page.map_err(|malformed| {
             let what = match malformed {
                 Malformed::Foreign => "answered with something that is not a listing".to_owned(),
                 Malformed::Broken(how) => format!("sent a listing that {how}"),
@@ -75,7 +102,9 @@ impl Bucket {
         key: &[u8],
         patience: Patience,
     ) -> Result<Option<Entry>, Failure> {
-        let page = self.try_page(&Query::all(key), patience).await?;
+        let page = self
+            .try_page(&Query::all(key), patience, &mut Charge::default())
+            .await?;
         Ok(page.entries.into_iter().find(|entry| entry.key == key))
     }
 

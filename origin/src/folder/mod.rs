@@ -1,5 +1,6 @@
 //! A folder of this machine as a source, or as a regional store.
 
+mod opening;
 mod read;
 mod root;
 pub(crate) mod store;
@@ -11,7 +12,7 @@ use std::time::Duration;
 
 pub(crate) use self::read::Read;
 use self::root::Root;
-pub(crate) use self::walk::snapshot;
+pub(crate) use self::walk::{find, snapshot};
 use crate::{Credentials, Error, ErrorKind, SourceSpec, SourceUrl};
 
 const OPEN_TIMEOUT: Duration = Duration::from_secs(8);
@@ -28,10 +29,14 @@ impl Folder {
         check_no_endpoint(&spec)?;
         let url = spec.url;
         let path = url.folder().unwrap_or_default();
-        let resolving = tokio::task::spawn_blocking({
-            let path = path.clone();
-            move || resolve(&path, credentials.is_ambient())
-        });
+        let resolving = async {
+            let (path, turn) = (path.clone(), opening::turn(&path).await);
+            let resolve = move || {
+                let _turn = turn;
+                resolve(&path, credentials.is_ambient())
+            };
+            tokio::task::spawn_blocking(resolve).await
+        };
         let resolved = tokio::time::timeout(OPEN_TIMEOUT, resolving).await;
         let root = resolved
             .map_err(|_| stalled(&path))?

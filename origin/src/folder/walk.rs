@@ -17,6 +17,7 @@ use crate::Error;
 use crate::collect::Collector;
 use crate::error::quoted;
 use crate::list::Entry;
+use crate::meter::Charge;
 
 pub(super) const WIDTH: usize = 16;
 pub(super) const BATCH: usize = 512;
@@ -44,8 +45,12 @@ enum Step {
     Found(Found),
 }
 
-pub(crate) async fn snapshot(folder: &Arc<Folder>, filter: PathFilter) -> Result<Vec<u8>, Error> {
-    let mut collector = Collector::new(filter.clone());
+pub(crate) async fn snapshot(
+    folder: &Arc<Folder>,
+    filter: PathFilter,
+    charge: Charge,
+) -> Result<Vec<u8>, Error> {
+    let mut collector = Collector::new(filter.clone(), charge);
     let walker = Arc::new(Walker {
         folder: folder.clone(),
         filter,
@@ -110,8 +115,39 @@ pub(crate) async fn snapshot(folder: &Arc<Folder>, filter: PathFilter) -> Result
             "left out what is not a file, a readable folder or a link to a file under the URL"
         );
     }
-    let finishing = tokio::task::spawn_blocking(move || collector.finish(&url));
-    finishing.await.map_err(Error::interrupted)?
+    collector.finish(url).await
+}
+
+/// Walks only until it has a file that is `wanted`.
+pub(crate) async fn find(
+    folder: &Arc<Folder>,
+    filter: PathFilter,
+    wanted: impl Fn(&Entry) -> bool + Send + 'static,
+) -> Result<Option<Entry>, Error> {
+    let walker = Walker {
+        folder: folder.clone(),
+        filter,
+    };
+    let finding = tokio::task::spawn_blocking(move || {
+        let job = |path| Job { path, names: None };
+        let mut ready = vec![job(Vec::new())];
+        while let Some(next) = ready.pop() {
+            let Step::Names(path, batch, names) = walker.read_names(next)? else {
+                continue;
+            };
+            let Step::Found(found) = walker.look_at(&path, &batch)? else {
+                continue;
+            };
+            if let Some(file) = found.entries.into_iter().find(&wanted) {
+                return Ok(Some(file));
+            }
+            ready.extend(names.is_some().then_some(Job { path, names }));
+            ready.extend(found.folders.into_iter().map(job));
+        }
+        Ok(None)
+    });
+    let found = tokio::time::timeout(STALL_TIMEOUT, finding).await;
+    (found.map_err(|_| stalled(&folder.root.0))?).map_err(Error::interrupted)?
 }
 
 struct Walker {

@@ -23,10 +23,12 @@ use self::ranges::Ranges;
 pub(crate) use self::stored::stored;
 use crate::bucket::{Bucket, Patience};
 use crate::collect::Collector;
+use crate::meter::Charge;
 use crate::{Error, ErrorKind};
 
 /// Ends a listing that the filter keeps from ever filling the index: two billion keys or so.
 const MAX_PAGES: u64 = 2_000_000;
+const FOLDER_COST: u64 = 256;
 
 enum Stop {
     /// A serial listing may yet work.
@@ -44,16 +46,20 @@ impl Stop {
 /// Takes the entries of each page.
 type Sink<'a> = &'a mut (dyn FnMut(Vec<Entry>) -> Result<(), Error> + Send);
 
-pub(crate) async fn snapshot(bucket: &Arc<Bucket>, filter: PathFilter) -> Result<Vec<u8>, Error> {
+pub(crate) async fn snapshot(
+    bucket: &Arc<Bucket>,
+    filter: PathFilter,
+    charge: Charge,
+) -> Result<Vec<u8>, Error> {
     let prefix = bucket.url.prefix.as_bytes();
-    let mut collector = Collector::new(filter.clone());
+    let mut collector = Collector::new(filter.clone(), charge.another());
     let mut sink = |entries: Vec<Entry>| add(bucket, &mut collector, &entries);
-    let mut listed = run_in_parallel(bucket, prefix, &mut sink).await;
+    let mut listed = run_in_parallel(bucket, prefix, &charge, &mut sink).await;
     if let Err(Stop::Unsuited(why)) = &listed {
         tracing::info!(url = %bucket.url, %why, "listing again, one page at a time");
-        collector = Collector::new(filter);
+        collector = Collector::new(filter, charge.another());
         let mut sink = |entries: Vec<Entry>| add(bucket, &mut collector, &entries);
-        listed = run(bucket, Serial::new(prefix), &mut sink).await;
+        listed = run(bucket, Serial::new(prefix), &charge, &mut sink).await;
     }
     listed.map_err(Stop::into_error)?;
     let url = bucket.url.clone();
@@ -69,39 +75,57 @@ pub(crate) async fn snapshot(bucket: &Arc<Bucket>, filter: PathFilter) -> Result
         );
         return Err(Error::new(ErrorKind::Empty, message));
     }
-    let finishing = tokio::task::spawn_blocking(move || collector.finish(&url));
-    finishing.await.map_err(Error::interrupted)?
+    collector.finish(url).await
 }
 
-async fn run_in_parallel(bucket: &Arc<Bucket>, prefix: &[u8], sink: Sink<'_>) -> Result<(), Stop> {
+async fn run_in_parallel(
+    bucket: &Arc<Bucket>,
+    prefix: &[u8],
+    charge: &Charge,
+    sink: Sink<'_>,
+) -> Result<(), Stop> {
     match bucket.strategy {
-        Strategy::Ranges => run(bucket, Ranges::new(prefix), sink).await,
-        Strategy::Folders => run(bucket, Folders::new(prefix), sink).await,
-        Strategy::Serial => run(bucket, Serial::new(prefix), sink).await,
+        Strategy::Ranges => run(bucket, Ranges::new(prefix), charge, sink).await,
+        Strategy::Folders => run(bucket, Folders::new(prefix), charge, sink).await,
+        Strategy::Serial => run(bucket, Serial::new(prefix), charge, sink).await,
     }
 }
 
-async fn run(bucket: &Arc<Bucket>, mut plan: impl Plan, sink: Sink<'_>) -> Result<(), Stop> {
+async fn run(
+    bucket: &Arc<Bucket>,
+    mut plan: impl Plan,
+    charge: &Charge,
+    sink: Sink<'_>,
+) -> Result<(), Stop> {
     // Each task parses its own page. Dropping the set ends them.
     let mut requests = JoinSet::new();
+    let (mut for_folders, mut folder_bytes) = (charge.another(), 0);
     for pages in 0..MAX_PAGES {
         while requests.len() < WIDTH
             && let Some(part) = plan.take()
         {
-            let bucket = bucket.clone();
+            let (bucket, mut held) = (bucket.clone(), charge.another());
             requests.spawn(async move {
                 let page = match pages {
-                    0 => bucket.first_page(part.as_ref()).await,
-                    _ => bucket.page(part.as_ref(), Patience::LISTING).await,
+                    0 => bucket.first_page_on(part.as_ref(), &mut held).await,
+                    _ => {
+                        bucket
+                            .page(part.as_ref(), Patience::LISTING, &mut held)
+                            .await
+                    }
                 };
-                (part, page)
+                (part, page, held)
             });
         }
         let Some(joined) = requests.join_next().await else {
             return Ok(());
         };
-        let (part, page) = joined.map_err(|cause| Stop::Failed(Error::interrupted(cause)))?;
+        let (part, page, _held) =
+            joined.map_err(|cause| Stop::Failed(Error::interrupted(cause)))?;
         let page = page.map_err(|error| stop_for(part.as_ref(), error))?;
+        // Each becomes a part that waits its turn.
+        folder_bytes += (page.folders.iter().map(|it| it.len() as u64 + FOLDER_COST)).sum::<u64>();
+        for_folders.raise_to(folder_bytes).map_err(Stop::Failed)?;
         let entries = plan.accept(part, page).map_err(|halt| match halt {
             Halt::Unsuited => Stop::Unsuited(bucket.bad_answer("lists keys out of order")),
             Halt::Endless => Stop::Unsuited(bucket.bad_answer("sends a listing that never ends")),
@@ -115,11 +139,28 @@ async fn run(bucket: &Arc<Bucket>, mut plan: impl Plan, sink: Sink<'_>) -> Resul
     Err(Stop::Failed(Error::new(ErrorKind::TooLarge, message)))
 }
 
+/// What each way of listing would ask after this first page.
+pub(crate) fn sequels(page: &Page) -> Vec<Query> {
+    fn after(mut plan: impl Plan, page: &Page) -> Vec<Query> {
+        let accepted = plan.take().map(|first| plan.accept(first, page.clone()));
+        let parts = std::iter::from_fn(|| plan.take().filter(|_| matches!(accepted, Some(Ok(_)))));
+        parts.map(|part| part.as_ref().clone()).collect()
+    }
+    [
+        after(Ranges::new(b""), page),
+        after(Folders::new(b""), page),
+    ]
+    .concat()
+}
+
 /// A store, or a policy on it, may refuse just the queries that splitting makes.
 fn stop_for(query: &Query, error: Error) -> Stop {
     let is_split = query.after.is_some() || query.delimited;
-    let is_outage = matches!(error.kind(), ErrorKind::Unreachable | ErrorKind::Throttled);
-    if is_split && !is_outage {
+    let is_final = matches!(
+        error.kind(),
+        ErrorKind::Unreachable | ErrorKind::Throttled | ErrorKind::TooLarge
+    );
+    if is_split && !is_final {
         Stop::Unsuited(error)
     } else {
         Stop::Failed(error)

@@ -31,6 +31,20 @@ pub(crate) struct Page {
 }
 
 impl Page {
+    /// Keys and tokens are copied into later requests, so each must be of a sane length.
+    pub fn checked(self) -> Result<Self, Malformed> {
+        const LONGEST: usize = 16 << 10;
+        let keys = self.entries.iter().map(|it| &it.key).chain(&self.folders);
+        let longest = keys
+            .map(Vec::len)
+            .chain(self.next.as_ref().map(String::len))
+            .max();
+        match longest > Some(LONGEST) {
+            true => Err(Malformed::Broken("has a key or a token of over 16 KiB")),
+            false => Ok(self),
+        }
+    }
+
     pub fn set_next(&mut self, token: &str) {
         self.next = (!token.is_empty()).then(|| token.to_owned());
     }

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::plan::Serial;
 use super::{Entry, Stop, run, run_in_parallel};
 use crate::bucket::Bucket;
+use crate::meter::Charge;
 use crate::{Error, Stored};
 
 /// Keys that are held back at first, so that a store which turns out to need a serial listing can
@@ -28,7 +29,7 @@ pub(crate) async fn stored(
             }
             Ok(())
         };
-        match run_in_parallel(bucket, &prefix, &mut sink).await {
+        match run_in_parallel(bucket, &prefix, &Charge::default(), &mut sink).await {
             Ok(()) => {
                 held.into_iter().for_each(found);
                 return Ok(());
@@ -47,7 +48,7 @@ pub(crate) async fn stored(
         objects(bucket, &prefix, entries)?.for_each(&mut *found);
         Ok(())
     };
-    let listed = run(bucket, Serial::new(&prefix), &mut sink).await;
+    let listed = run(bucket, Serial::new(&prefix), &Charge::default(), &mut sink).await;
     listed.map_err(Stop::into_error)
 }
 
