@@ -1,6 +1,7 @@
 //! The daemon in Kubernetes: mounts snapshots for the CSI plugin, as the operator resolves them, and
 //! carries out its Plan. Reads never wait for the operator, so mounted jobs go on without it.
 
+mod doctor;
 mod duties;
 mod error;
 mod indexes;
@@ -28,6 +29,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use larder_proto::daemon::daemon_server::DaemonServer;
+use larder_proto::daemon::doctor_server::DoctorServer;
 use larder_proto::layout::KubeletDir;
 use larder_proto::mount_point;
 use larder_proto::socket::SocketFile;
@@ -120,8 +122,13 @@ impl Service {
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<(), Error> {
         let volumes = Volumes::new(self.context.clone());
         let duties = Duties::new(self.context.clone());
+        let doctor = doctor::Doctor {
+            context: self.context.clone(),
+            operator_connected: self.operator_connected.clone(),
+        };
         let server = Server::builder()
             .add_service(DaemonServer::new(volumes.clone()))
+            .add_service(DoctorServer::new(doctor))
             .serve_with_incoming(UnixListenerStream::new(self.listener));
         info!("serving the CSI plugin");
         let result = tokio::select! {

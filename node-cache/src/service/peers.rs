@@ -83,6 +83,13 @@ impl Peers {
         }
     }
 
+    /// This node's endpoint, and the other nodes that it was last told of.
+    pub fn others(&self) -> (Endpoint, Vec<Contact>) {
+        let (own, told) = (self.endpoint.contact().name, self.state.lock().told.clone());
+        let others = told.contacts.iter().flatten().filter(|it| it.name != own);
+        (self.endpoint.clone(), others.cloned().collect())
+    }
+
     pub fn awaits_certificate(&self) -> bool {
         self.state.lock().receipt.is_none() && self.started.elapsed() < EAGER_FOR
     }

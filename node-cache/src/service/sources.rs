@@ -29,6 +29,18 @@ impl Sources {
         link
     }
 
+    /// Each Dataset's source once, with its latest credentials.
+    pub fn in_use(&self) -> Vec<(Key, proto::Credentials)> {
+        let mut all = Vec::<(Key, _)>::new();
+        for link in self.0.lock().iter().filter_map(Weak::upgrade) {
+            let is_same = |it: &Key| it.dataset == link.key.dataset && it.source == link.key.source;
+            if !all.iter().any(|(key, _)| is_same(key)) {
+                all.push((link.key.clone(), link.access.lock().0.clone()));
+            }
+        }
+        all
+    }
+
     pub fn rotate(&self, grant: &Grant) {
         let (Some(dataset), Some(source), Some(credentials)) =
             (&grant.dataset, &grant.source, &grant.credentials)

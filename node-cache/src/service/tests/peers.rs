@@ -119,3 +119,32 @@ async fn under_an_older_operator_it_reads_alone_and_it_names_what_it_has_unmount
     let former = report.peering.unwrap().former_mounts.remove(0);
     assert_eq!(former.snapshot, reader.operator.script().snapshot("cats"));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_doctor_hears_of_a_refused_key_and_of_a_peer_that_is_gone() {
+    use larder_proto::daemon::{ExamineRequest, Verdict, doctor_client::DoctorClient};
+    use larder_testbed::s3::Fault;
+
+    let Pair { keeper, reader } = Pair::start().await;
+    reader.publish("a", "cats").await;
+    reader.catch_up();
+    let verdicts = async || {
+        let channel = larder_proto::socket::channel(&reader.kubelet.daemon_socket());
+        let wish = ExamineRequest {
+            credentials: true,
+            peers: true,
+        };
+        let answer = DoctorClient::new(channel).examine(wish).await.unwrap();
+        let found = answer.into_inner().findings;
+        let verdict = |check| found.iter().find(|it| it.check == check).unwrap().verdict();
+        ["driver.operator", "credentials.source", "peers.ping"].map(verdict)
+    };
+    assert_eq!(verdicts().await, [Verdict::Ok; 3]);
+    keeper.bucket.on_request(|_| Some(Fault::Status(403)));
+    keeper.plan(|plan| plan.peers = None);
+    keeper.catch_up();
+    assert_eq!(
+        verdicts().await,
+        [Verdict::Ok, Verdict::Fail, Verdict::Fail]
+    );
+}
