@@ -11,7 +11,7 @@ static := $(abspath $(or $(CARGO_TARGET_DIR),target))/static/larder
 # Cargo builds as you, and only the programs that mount run as root.
 as_root := --config 'target."cfg(all())".runner = ["$(CURDIR)/scripts/as-root"]'
 
-.PHONY: help demo test test-local test-e2e bench sim lint
+.PHONY: help demo test test-local test-e2e bench sim fuzz lint
 
 help:
 	@sed -n 's/^\([a-z0-9-]*\):.*## /make \1\t/p' Makefile | expand -t 18
@@ -43,10 +43,14 @@ bench: ## compare Larder with a local folder, rclone and s3fs; needs root or sud
 sim: ## simulate up to 1,000 nodes that read one checkpoint
 	@cargo run --quiet --locked --release -p larder-sim -- $(ARGS)
 
+fuzz: ## run each fuzz target for a minute; TEST=name picks some, FUZZ_SECONDS sets the time
+	scripts/tools build
+	fuzz/run $(TEST)
+
 lint: ## check the format, and run clippy, shellcheck, ruff, mypy and helm lint
 	scripts/tools build lint
 	cargo fmt --all --check
-	grep -rlE '^#!/.*\b(ba)?sh$$' .ci e2e scripts | xargs shellcheck
+	grep -rlE '^#!/.*\b(ba)?sh$$' .ci e2e fuzz/run scripts | xargs shellcheck
 	ruff check
 	ruff format --check
 	mypy --strict python/src

@@ -59,7 +59,7 @@ pub fn keys(bytes: &[u8]) -> bool {
             assert_eq!(found.map(|it| it.kind), Some(Kind::File(it.file.clone())));
         });
         assert_eq!(files.count() as u64, index.summary().files);
-        index.summary().files > 0
+        index.summary().skipped.count == 0
     })
 }
 

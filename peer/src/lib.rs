@@ -8,6 +8,8 @@ mod certificate;
 mod connection;
 mod endpoint;
 mod error;
+#[doc(hidden)]
+pub mod fuzz;
 mod message;
 mod pool;
 mod reply;

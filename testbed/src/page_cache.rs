@@ -132,3 +132,17 @@ fn measure(file: &File) -> io::Result<Residency> {
         pages: pages.len() as u64,
     })
 }
+
+/// Maps all of a file that nobody will change.
+#[allow(unsafe_code)]
+pub fn map(file: &File, is_shared: bool) -> impl std::ops::Deref<Target = [u8]> + use<> {
+    let options = memmap2::MmapOptions::new();
+    // SAFETY: the caller leaves the file as it is.
+    let map = unsafe {
+        match is_shared {
+            true => options.map(file),
+            false => options.map_copy_read_only(file),
+        }
+    };
+    map.expect("map the file")
+}
