@@ -90,6 +90,8 @@ pub struct Options {
     pub default_region: Option<RegionFields>,
     /// The namespaces whose ReadWrite Datasets may use Larder's own cloud identity.
     pub ambient_write_namespaces: Vec<String>,
+    /// The memory that the process may use, which bounds its listings. `None` is 4 GiB.
+    pub memory_limit: Option<larder_core::ByteSize>,
 }
 
 /// Stands by, then leads, until `shutdown`. A leader that loses its Lease returns an error: the
@@ -168,6 +170,9 @@ async fn lead(
     cx.gate
         .ambient_writers
         .clone_from(&options.ambient_write_namespaces);
+    if let Some(limit) = options.memory_limit {
+        cx.listings.memory = listing::Pool::within(limit);
+    }
     let cx = Arc::new(cx);
     // These take a Dataset that is not in the store to be deleted, so they wait for it to fill.
     let readers = async {

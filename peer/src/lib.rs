@@ -9,6 +9,8 @@ mod connection;
 mod endpoint;
 mod error;
 mod exchange;
+#[doc(hidden)]
+pub mod fuzz;
 mod message;
 mod pool;
 mod reply;

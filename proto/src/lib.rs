@@ -5,6 +5,7 @@ use std::fmt;
 
 pub mod control;
 mod folders;
+mod finding;
 pub mod layout;
 pub mod mount_point;
 mod peering;
