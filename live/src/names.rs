@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use larder_core::live::roster::Durability;
 use larder_core::live::{
-    Action, Answer, DraftId, Lock, Named, Op, Pace, Query, Refusal, Stamp, Stat, Step, paths,
+    Action, Answer, DraftId, Hold, Lock, Named, Op, Pace, Query, Refusal, Stamp, Stat, Step,
 };
 use rustix::io::Errno;
 use tokio::time::{sleep, timeout};
@@ -97,7 +97,6 @@ impl Folder {
         stat_of(self.query(Query::Stat(path.into())).await?)
     }
 
-    /// Markers come first, so that a recursive delete that is cut short has taken them.
     pub async fn list(&self, path: &str) -> Result<Vec<Named>, Errno> {
         let mut all = Vec::<Named>::new();
         loop {
@@ -114,7 +113,6 @@ impl Folder {
             let is_last = !has_more || names.is_empty();
             all.extend(names);
             if is_last {
-                all.sort_by_key(|(name, _)| !paths::is_marker(name));
                 return Ok(all);
             }
         }
@@ -276,15 +274,30 @@ impl Folder {
         self.share.ledger(|ledger| ledger.holdings.locks.clone())
     }
 
-    /// For a fresh mount: closes the drafts of an earlier one as killed, and frees its locks.
-    pub async fn reset(&self) -> Result<(), Errno> {
-        for id in self
-            .share
-            .ledger(|ledger| Vec::from_iter(ledger.drafts.keys().copied()))
-        {
-            self.share.abandon(id).await;
+    /// Frees those of `locks` that it can, for a mount that has ended.
+    pub async fn unlock(&self, locks: Vec<Lock>) {
+        for lock in locks {
+            let _ = self
+                .lock(Lock {
+                    hold: Hold::Free,
+                    ..lock
+                })
+                .await;
         }
-        self.perform(Token::random(), Op::Unlock).await.map(drop)
+    }
+
+    /// For a fresh mount: closes the drafts of an earlier one as killed, and frees its locks.
+    pub fn forget_mount(&self) {
+        let drafts = self
+            .share
+            .ledger(|ledger| Vec::from_iter(ledger.drafts.keys().copied()));
+        let (folder, locks) = (self.clone(), self.locks());
+        tokio::spawn(async move {
+            for id in drafts {
+                folder.share.abandon(id).await;
+            }
+            folder.unlock(locks).await;
+        });
     }
 
     /// One look at a flush of `path`, by all members: hurries the steps up to `until`, which the first

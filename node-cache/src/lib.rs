@@ -5,6 +5,7 @@ mod fs;
 pub mod fuse;
 #[doc(hidden)]
 pub mod fuzz;
+mod live;
 mod mapped;
 mod metrics;
 mod mounts;
@@ -16,6 +17,7 @@ mod tier;
 pub mod trial;
 
 pub use error::Error;
+pub use live::{LeftLiveMount, LiveSpec};
 pub use mapped::{INDEX_MEMORY, map_index};
 pub use mounts::{LeftMount, Mount};
 pub use node::{MountSpec, Node, NodeConfig, Options};

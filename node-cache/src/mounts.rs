@@ -44,7 +44,7 @@ fn note(snapshot: &str) -> Vec<u8> {
     [&[VERSION], snapshot.as_bytes()].concat()
 }
 
-fn failed(at: &Path) -> impl Fn(io::Error) -> Error {
+pub(crate) fn failed(at: &Path) -> impl Fn(io::Error) -> Error {
     |cause| Error::Mount {
         path: at.to_owned(),
         cause,
@@ -156,12 +156,11 @@ impl Node {
         let may_pass_through = self.options.passthrough && connection.features().passthrough();
         let snapshot = Snapshot::open(self.cache.clone(), spec, regional, may_pass_through);
         let file_system = FileSystem::new(snapshot, connection.clone(), table, deposit);
-        let ended = fuse::serve(connection, file_system)?;
-        Ok(Mount {
-            path: path.to_owned(),
+        Ok(Mount::new(
+            path,
             device,
-            ended,
-        })
+            fuse::serve(connection, file_system)?,
+        ))
     }
 }
 
@@ -173,6 +172,15 @@ pub struct Mount {
 }
 
 impl Mount {
+    pub(crate) fn new(path: &Path, device: u64, ended: watch::Receiver<()>) -> Self {
+        let path = path.to_owned();
+        Self {
+            path,
+            device,
+            ended,
+        }
+    }
+
     /// The device number that it and its bind mounts have.
     pub fn device(&self) -> Option<u64> {
         Some(self.device)

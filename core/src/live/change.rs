@@ -29,10 +29,7 @@ impl Books {
         op: &Op,
         now: Stamp,
     ) -> Result<(Answer, Vec<Step>), Refusal> {
-        let adds_steps = !matches!(
-            op,
-            Op::Claim { .. } | Op::Release(_) | Op::Lock(_) | Op::Unlock
-        );
+        let adds_steps = !matches!(op, Op::Claim { .. } | Op::Release(_) | Op::Lock(_));
         if adds_steps && self.order.weight(member) > MAX_WEIGHT {
             return Err(Refusal::Backlog);
         }
@@ -99,10 +96,6 @@ impl Change<'_> {
                 .locks
                 .set(self.member, wish.clone())
                 .map(|()| None),
-            Op::Unlock => {
-                self.books.locks.release(self.member);
-                Ok(None)
-            }
         }
     }
 

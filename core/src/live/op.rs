@@ -71,8 +71,6 @@ pub enum Op {
         mtime: Option<i64>,
     },
     Lock(Lock),
-    /// Gives up every lock.
-    Unlock,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -48,6 +48,11 @@ pub fn is_marker(path: &str) -> bool {
     MARKERS.contains(&name.strip_suffix(".tmp").unwrap_or(name))
 }
 
+/// The same in every release: an open folder's offsets come from it.
+pub fn hash(name: &str) -> u64 {
+    twox_hash::XxHash3_64::oneshot(name.as_bytes())
+}
+
 pub(super) fn marker_of(folder: &str) -> String {
     format!("{folder}/")
 }

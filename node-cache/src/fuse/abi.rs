@@ -59,6 +59,7 @@ macro_rules! messages {
         pub struct $name { $(pub $field: $type),* }
     )*};
 }
+pub(crate) use messages;
 
 messages! {
     InHeader { len: u32, opcode: u32, unique: u64, node: u64, uid: u32, gid: u32, pid: u32, unused: u32 }

@@ -24,16 +24,62 @@ const HARMLESS: [Signal; 8] = [
 #[derive(Clone, Copy)]
 pub struct Caller(pub(super) u32);
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Exit {
+    Normal,
+    Killed,
+}
+
 impl Caller {
+    fn read(self, file: &str) -> Option<String> {
+        let bytes = std::fs::read(format!("/proc/{}/{file}", self.0)).ok()?;
+        Some(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    /// How its process is ending, if it is, and can be seen.
+    pub fn exit(self) -> Option<Exit> {
+        // A process gives up its memory before its files. Of one that is in `exec`, reading `stat`
+        // would wait for the very request that is being answered.
+        if self.read("status")?.contains("\nVmSize:") {
+            return None;
+        }
+        // The exit code is the 52nd field, and the name in brackets the 2nd.
+        let stat = self.read("stat")?;
+        let code: u32 = stat
+            .rsplit_once(')')?
+            .1
+            .split_whitespace()
+            .nth(49)?
+            .parse()
+            .ok()?;
+        Some(if code & 0x7f == 0 {
+            Exit::Normal
+        } else {
+            Exit::Killed
+        })
+    }
+
+    /// Whether a handler waits to run, as for the timeout of a wait for a lock.
+    pub fn is_signalled(self) -> bool {
+        let caught = |status: String| {
+            let field = |name| field(&status, name);
+            Some((field("SigPnd:")? | field("ShdPnd:")?) & field("SigCgt:")? & !field("SigBlk:")?)
+        };
+        let harmless: u64 = HARMLESS.into_iter().map(bit).sum();
+        self.read("status")
+            .and_then(caught)
+            .is_some_and(|it| it & !harmless != 0)
+    }
+
     /// Never completes for a thread that cannot be seen: a late death is better than a failed job.
     pub async fn killed(self) {
-        while self.0 != 0 {
+        loop {
             tokio::time::sleep(LOOK_INTERVAL).await;
             // Readahead outlives its thread.
-            let Ok(status) = std::fs::read(format!("/proc/{}/status", self.0)) else {
+            let Some(status) = self.read("status") else {
                 break;
             };
-            if is_doomed(&String::from_utf8_lossy(&status)) == Some(true) {
+            if is_doomed(&status) == Some(true) {
                 return;
             }
         }
@@ -45,12 +91,14 @@ fn bit(signal: Signal) -> u64 {
     1 << (signal.as_raw() - 1)
 }
 
+fn field(status: &str, name: &str) -> Option<u64> {
+    let value = status.lines().find_map(|line| line.strip_prefix(name))?;
+    u64::from_str_radix(value.trim(), 16).ok()
+}
+
 /// Whether a pending signal will end the thread before it runs any more of its program.
 fn is_doomed(status: &str) -> Option<bool> {
-    let field = |name: &str| {
-        let value = status.lines().find_map(|line| line.strip_prefix(name))?;
-        u64::from_str_radix(value.trim(), 16).ok()
-    };
+    let field = |name| field(status, name);
     let pending = field("SigPnd:")? | field("ShdPnd:")?;
     let spared = match field("TracerPid:")? {
         0 => field("SigBlk:")? | field("SigIgn:")? | field("SigCgt:")?,

@@ -93,12 +93,13 @@ impl Connection {
     /// Answers the first request of a new mount. `stack_depth` turns passthrough on, for cache
     /// files that lie on fewer than that many stacked file systems.
     pub(crate) fn establish(device: OwnedFd, stack_depth: Option<u32>) -> io::Result<Self> {
-        Self::establish_to_write(device, stack_depth, SMALL_WRITE)
+        Self::establish_with(device, WANTED, stack_depth, SMALL_WRITE)
     }
 
-    /// The same for writes of up to `max_write` bytes.
-    pub(crate) fn establish_to_write(
+    /// The same with other features than a snapshot's, and for writes of up to `max_write` bytes.
+    pub(crate) fn establish_with(
         device: OwnedFd,
+        wanted: u64,
         stack_depth: Option<u32>,
         max_write: u32,
     ) -> io::Result<Self> {
@@ -116,7 +117,7 @@ impl Connection {
             .and_then(|rest| u32::read_from_prefix(rest).ok())
             .map_or(0, |(flags, _)| flags);
         let offered = u64::from(high_flags) << 32 | u64::from(offer.flags);
-        let mut flags = offered & (WANTED | stack_depth.map_or(0, |_| init::PASSTHROUGH));
+        let mut flags = offered & (wanted | stack_depth.map_or(0, |_| init::PASSTHROUGH));
         if std::env::var_os(RESEND_VARIABLE).is_some_and(|value| value == "off") {
             flags &= !init::HAS_RESEND;
         }

@@ -16,11 +16,12 @@ mod slots;
 mod tests;
 
 pub(crate) use backing::BackingId;
+pub(crate) use caller::{Caller, Exit};
 pub use connection::{Connection, Features};
 pub(crate) use connection::{Reply, Request};
 pub use deposit::abandon_all;
 pub(crate) use deposit::{Deposit, Left, left};
 pub use mounting::{clear_dead_mount, unmount};
-pub(crate) use mounting::{mount, unmount_device};
+pub(crate) use mounting::{mount, mount_writable, unmount_device};
 pub use probe::{Abilities, probe};
 pub(crate) use server::{Handler, serve};

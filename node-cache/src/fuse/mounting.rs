@@ -18,13 +18,23 @@ use rustix::process::{getgid, getuid};
 
 /// Returns the connection's descriptor. `label` is what `df` shows.
 pub fn mount(label: &str, at: &Path) -> io::Result<OwnedFd> {
-    match mount_directly(label, at) {
-        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => mount_by_helper(label, at),
+    mount_as(MountFlags::RDONLY, label, at)
+}
+
+pub fn mount_writable(label: &str, at: &Path) -> io::Result<OwnedFd> {
+    mount_as(MountFlags::empty(), label, at)
+}
+
+fn mount_as(access: MountFlags, label: &str, at: &Path) -> io::Result<OwnedFd> {
+    match mount_directly(access, label, at) {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+            mount_by_helper(access, label, at)
+        }
         other => other,
     }
 }
 
-fn mount_directly(label: &str, at: &Path) -> io::Result<OwnedFd> {
+fn mount_directly(access: MountFlags, label: &str, at: &Path) -> io::Result<OwnedFd> {
     let device = File::options().read(true).write(true).open("/dev/fuse");
     let device = device.map_err(|error| {
         let fix = "Load the fuse module, and in a container add the device";
@@ -33,16 +43,21 @@ fn mount_directly(label: &str, at: &Path) -> io::Result<OwnedFd> {
     let (fd, uid, gid) = (device.as_raw_fd(), getuid().as_raw(), getgid().as_raw());
     // Without `default_permissions` the kernel checks no modes, which is right for any uid and fast.
     let options = format!("fd={fd},rootmode=40000,user_id={uid},group_id={gid},allow_other");
-    let flags = MountFlags::RDONLY | MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOATIME;
+    let flags = access | MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOATIME;
     rustix::mount::mount(label, at, TYPE, flags, CString::new(options)?.as_c_str())?;
     Ok(device.into())
 }
 
-fn mount_by_helper(label: &str, at: &Path) -> io::Result<OwnedFd> {
+fn mount_by_helper(access: MountFlags, label: &str, at: &Path) -> io::Result<OwnedFd> {
     let config = std::fs::read_to_string("/etc/fuse.conf").unwrap_or_default();
     let may_share = config.lines().any(|line| line.trim() == "user_allow_other");
     let label = label.replace([',', '\\'], "_");
-    let mut options = format!("ro,nosuid,nodev,noatime,subtype=larder,fsname={label}");
+    let access = if access.contains(MountFlags::RDONLY) {
+        "ro"
+    } else {
+        "rw"
+    };
+    let mut options = format!("{access},nosuid,nodev,noatime,subtype=larder,fsname={label}");
     options.push_str(if may_share { ",allow_other" } else { "" });
 
     let (ours, theirs) = UnixStream::pair()?;

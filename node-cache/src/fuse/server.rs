@@ -18,6 +18,9 @@ const MAX_THREADS: usize = 32;
 
 pub trait Handler: Send + Sync + 'static {
     fn handle(&self, request: &Request<'_>, reply: Reply);
+
+    /// `FORGET` and `BATCH_FORGET` take no reply. They mean nothing to node ids that come from an index.
+    fn forget(&self, _request: &Request<'_>) {}
 }
 
 struct Server<H> {
@@ -98,9 +101,8 @@ impl<H: Handler> Server<H> {
     }
 
     fn dispatch(self: &Arc<Self>, request: &Request<'_>, slot: Option<Arc<Slot>>) {
-        // These take no reply, and there is nothing to forget: node ids come from the index.
         if matches!(request.header.opcode, opcode::FORGET | opcode::BATCH_FORGET) {
-            return;
+            return self.handler.forget(request);
         }
         let mut reply = self.connection.reply_to(request);
         reply.slot = slot;

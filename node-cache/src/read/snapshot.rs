@@ -131,8 +131,18 @@ impl Snapshot {
         regional: Regional,
         may_pass_through: bool,
     ) -> Arc<Self> {
+        cache.metrics.mounts.inc();
+        Self::open_unmounted(cache, spec, regional, may_pass_through)
+    }
+
+    /// As `open`, for a part of a mount. End it with `stop_guessing`.
+    pub fn open_unmounted(
+        cache: Arc<Cache>,
+        spec: MountSpec,
+        regional: Regional,
+        may_pass_through: bool,
+    ) -> Arc<Self> {
         let snapshot = Self::new(cache, Role::Mount, spec, regional, may_pass_through);
-        snapshot.metrics().mounts.inc();
         for tier in &snapshot.cache.tiers {
             tier.join(snapshot.holder, snapshot.index.summary().bytes);
         }
@@ -146,6 +156,10 @@ impl Snapshot {
     /// Its mount has ended. Only blocks that are owed to the regional store are still fetched.
     pub fn close(&self) {
         self.metrics().mounts.dec();
+        self.stop_guessing();
+    }
+
+    pub fn stop_guessing(&self) {
         self.stop_hydrating();
         self.announcements.lock().schedule = Schedule::default();
     }

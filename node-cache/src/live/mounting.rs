@@ -1,0 +1,173 @@
+//! Mounts a live folder, and takes such a mount over from an earlier worker.
+//!
+//! Its own parcel is a note of the version and the mount's salt, and the file of its records.
+
+use std::fs::File;
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use larder_keeper::Parcel;
+use larder_live::Folder;
+use larder_origin::Source;
+use larder_proto::mount_point;
+use tokio::task::block_in_place;
+
+use super::abi::init;
+use super::{FileSystem, Shelf};
+use crate::fuse::{self, Connection, Deposit};
+use crate::mounts::failed;
+use crate::{Error, Mount, Node};
+
+const KIND: &str = "live";
+const VERSION: u8 = 1;
+const MAX_WRITE: u32 = 1 << 20;
+const WANTED: u64 = init::ASYNC_READ
+    | init::POSIX_LOCKS
+    | init::ATOMIC_O_TRUNC
+    | init::BIG_WRITES
+    | init::FLOCK_LOCKS
+    | init::HAS_IOCTL_DIR
+    | init::PARALLEL_DIROPS
+    | init::MAX_PAGES
+    | init::EXTENDED
+    | init::DIRECT_ALLOW_MMAP
+    | init::HAS_RESEND;
+
+#[derive(Clone)]
+pub struct LiveSpec {
+    /// Mounts share cached bytes only within a namespace.
+    pub namespace: String,
+    /// What `df` and `mount` show.
+    pub name: String,
+    /// Reads the prefix that the folder writes.
+    pub source: Source,
+}
+
+/// A live folder's mount, whose users wait for [`Node::resume_live`] or [`LeftLiveMount::abandon`].
+pub struct LeftLiveMount {
+    pub path: PathBuf,
+    /// The device number that it and its bind mounts have.
+    pub device: u64,
+    salt: u64,
+    records: File,
+    connection: fuse::Left,
+}
+
+impl LeftLiveMount {
+    /// Unmounts it. Its users get `ENOTCONN`, and wait no longer.
+    pub fn abandon(self) {
+        self.connection.abandon();
+    }
+}
+
+impl Node {
+    /// A folder has one mount at a time on a node: this ends what an earlier one left open. It waits
+    /// for nobody, and the mount's first users wait until the folder has joined its coordinator.
+    pub async fn mount_live(
+        &self,
+        folder: Folder,
+        spec: LiveSpec,
+        at: &Path,
+    ) -> Result<Mount, Error> {
+        block_in_place(|| {
+            let device = fuse::mount_writable(&spec.name, at).map_err(failed(at))?;
+            let served = Connection::establish_with(device, WANTED, None, MAX_WRITE).and_then(
+                |connection| {
+                    let (salt, records) = (
+                        RandomState::new().hash_one(at),
+                        larder_keeper::memory_file("inodes")?,
+                    );
+                    let own = Parcel {
+                        note: [&[VERSION][..], &salt.to_le_bytes()].concat(),
+                        descriptors: vec![records.try_clone()?.into()],
+                    };
+                    let place = (at, mount_point::device(at)?.ok_or(io::ErrorKind::NotFound)?);
+                    let deposit = connection.deposit(&self.options.holders, KIND, place, own)?;
+                    folder.forget_mount();
+                    self.serve_live(
+                        (folder, spec),
+                        (connection, deposit),
+                        (salt, records),
+                        place,
+                    )
+                },
+            );
+            served
+                .inspect_err(|_| drop(fuse::unmount(at)))
+                .map_err(failed(at))
+        })
+    }
+
+    /// Those that an earlier worker left. Ask before making any.
+    pub fn left_live_mounts(&self) -> Vec<LeftLiveMount> {
+        let unpack = |(connection, own): (fuse::Left, Parcel)| {
+            let salt = own
+                .note
+                .strip_prefix(&[VERSION])
+                .and_then(|rest| rest.try_into().ok());
+            let Some((salt, records)) = salt
+                .map(u64::from_le_bytes)
+                .zip(own.descriptors.into_iter().next())
+            else {
+                tracing::error!(path = ?connection.path, "a newer Larder left this mount, which ends now");
+                connection.abandon();
+                return None;
+            };
+            let (path, device, records) =
+                (connection.path.clone(), connection.device, records.into());
+            Some(LeftLiveMount {
+                path,
+                device,
+                salt,
+                records,
+                connection,
+            })
+        };
+        fuse::left(&self.options.holders, KIND)
+            .into_iter()
+            .filter_map(unpack)
+            .collect()
+    }
+
+    /// Serves it again, with the folder that it had, opened anew. If that fails it is abandoned.
+    pub async fn resume_live(
+        &self,
+        left: LeftLiveMount,
+        folder: Folder,
+        spec: LiveSpec,
+    ) -> Result<Mount, Error> {
+        let LeftLiveMount {
+            path,
+            device,
+            salt,
+            records,
+            connection,
+        } = left;
+        block_in_place(|| {
+            let serve = |adopted| {
+                self.serve_live((folder, spec), adopted, (salt, records), (&path, device))
+            };
+            let served = connection.adopt().and_then(serve);
+            served
+                .inspect_err(|_| drop(fuse::unmount_device(&path, device)))
+                .map_err(failed(&path))
+        })
+    }
+
+    fn serve_live(
+        &self,
+        (folder, spec): (Folder, LiveSpec),
+        (connection, deposit): (Connection, Deposit),
+        (salt, records): (u64, File),
+        (path, device): (&Path, u64),
+    ) -> io::Result<Mount> {
+        let shelf = Shelf::attach(self.cache.clone(), spec, folder.clone());
+        let file_system = FileSystem::new(folder, shelf, salt, records, deposit)?;
+        Ok(Mount::new(
+            path,
+            device,
+            fuse::serve(connection, file_system)?,
+        ))
+    }
+}
