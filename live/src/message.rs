@@ -54,6 +54,8 @@ pub enum Request {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Join {
     pub pass: Pass,
+    /// Its locks end with the boot that they are of.
+    pub boot: String,
     pub roster: Roster,
     pub account: Account,
     pub finished: Vec<Done>,

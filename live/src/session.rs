@@ -118,6 +118,7 @@ impl Share {
                 session,
                 Join {
                     pass,
+                    boot: ledger.boot.clone(),
                     roster,
                     account,
                     finished,

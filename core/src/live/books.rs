@@ -177,7 +177,7 @@ impl Books {
         Holdings { claims, locks }
     }
 
-    /// For a member that has left with nothing pending.
+    /// Ends the claims and locks of a member that has left or rebooted.
     pub fn dismiss(&mut self, member: MemberId, now: Stamp) {
         for claim in self.holdings(member).claims {
             self.release(claim.draft, now);

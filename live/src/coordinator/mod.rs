@@ -42,6 +42,7 @@ struct Desk {
 
 struct Seat {
     nonce: u64,
+    boot: String,
     heard: Instant,
     last: Option<(Token, Answer, Vec<Step>)>,
 }
@@ -203,6 +204,7 @@ impl Coordinator {
         &self,
         Join {
             pass,
+            boot,
             account,
             finished,
             ..
@@ -211,14 +213,25 @@ impl Coordinator {
         let member = pass.member;
         {
             let desk = &mut *self.desk.lock();
-            let last = desk.seats.remove(&member).map(|seat| seat.last);
+            let (earlier, now) = (desk.seats.remove(&member), desk.now());
+            let has_rebooted = earlier.as_ref().is_some_and(|seat| seat.boot != boot);
+            let last = earlier.map(|seat| seat.last);
             match &mut desk.books {
                 None => drop(desk.accounts.insert(member, account)),
                 Some(books) if last.is_none() => books.adopt(member, account.steps),
+                Some(books) if has_rebooted => books.dismiss(member, now),
                 Some(_) => {}
             }
             let (nonce, heard, last) = (pass.nonce, Instant::now(), last.flatten());
-            desk.seats.insert(member, Seat { nonce, heard, last });
+            desk.seats.insert(
+                member,
+                Seat {
+                    nonce,
+                    boot,
+                    heard,
+                    last,
+                },
+            );
         }
         self.changed.send_replace(());
         let joined = self.hold(|| {

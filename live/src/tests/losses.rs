@@ -1,0 +1,91 @@
+use std::os::unix::fs::FileExt;
+
+use super::*;
+
+/// The old checkpoint is in the bucket, and the next waits on two nodes. `writer` has its shard.
+async fn mid_checkpoint(durability: Durability, writer: usize) -> Rig {
+    let rig = Rig::start(3, durability).await;
+    rig.write(2, "old", b"old").await;
+    rig.write(2, "latest", b"old").await;
+    rig.flush(2).await;
+    rig.refuse_writes();
+    rig.write(writer, "shard", &bytes(5_000_000)).await;
+    rig.write(2, "latest", b"shard").await;
+    rig.nodes[2]
+        .folder
+        .unlink(Token::random(), "old")
+        .await
+        .unwrap();
+    rig
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn with_peer_a_lost_nodes_checkpoint_arrives_even_if_it_coordinated() {
+    for writer in [0, 1] {
+        let mut rig = mid_checkpoint(Durability::Peer, writer).await;
+        rig.nodes[writer].folder.clone().remove().await;
+        rig.give_up(writer);
+        rig.s3.heal();
+        rig.flush(2).await;
+        assert_eq!(rig.keys(), ["latest", "shard"]);
+        assert!(rig.s3.get("shard").unwrap() == bytes(5_000_000));
+        assert_eq!(rig.s3.get("latest").unwrap(), b"shard");
+        until(async || {
+            [1 - writer, 2]
+                .iter()
+                .all(|&it| rig.nodes[it].folder.status().is_idle)
+        })
+        .await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn with_node_the_old_checkpoint_stays_and_a_node_that_returns_loses_nothing() {
+    for writer in [0, 1] {
+        let mut rig = mid_checkpoint(Durability::Node, writer).await;
+        let before = rig.nodes[writer].folder.status().member;
+        rig.nodes[writer].folder.stop().await;
+        rig.give_up(writer);
+        rig.s3.heal();
+        rig.write(2, "next", b"next").await;
+        rig.flush(2).await;
+        assert_eq!(rig.keys(), ["latest", "lost+found/latest", "next", "old"]);
+        assert_eq!(rig.s3.get("latest").unwrap(), b"old");
+        assert_eq!(
+            rig.nodes[1 - writer].folder.take_notices()[0].reason,
+            "NodeLost"
+        );
+
+        rig.restart(writer).await;
+        rig.nodes[writer].folder.set_roster(rig.roster.clone());
+        until(async || rig.nodes[writer].folder.status().member != before).await;
+        rig.admit(writer);
+        rig.tell();
+        rig.flush(writer).await;
+        assert!(rig.s3.get("lost+found/shard").unwrap() == bytes(5_000_000));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_file_that_is_damaged_before_its_upload_never_reaches_the_bucket_but_its_copy_does() {
+    let mut rig = mid_checkpoint(Durability::Peer, 1).await;
+    let before = rig.nodes[1].folder.status().member;
+    for entry in std::fs::read_dir(rig.nodes[1].disk.path().join("folder/blobs")).unwrap() {
+        let file = std::fs::File::options()
+            .write(true)
+            .open(entry.unwrap().path())
+            .unwrap();
+        if file.metadata().unwrap().len() == 5_000_000 {
+            file.write_all_at(b"rot", 4_000_000).unwrap();
+        }
+    }
+    until(async || rig.nodes[1].folder.status().member != before).await;
+    assert_eq!(
+        rig.nodes[1].folder.take_notices()[0].reason,
+        "PendingFileLost"
+    );
+    rig.give_up(1);
+    rig.s3.heal();
+    rig.flush(2).await;
+    assert!(rig.s3.get("shard").unwrap() == bytes(5_000_000));
+}
