@@ -3,6 +3,7 @@
 mod adopt;
 mod csi;
 mod doctor;
+mod flush;
 mod keeper;
 mod metrics;
 mod mount;
@@ -48,7 +49,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Mount a snapshot of a bucket, without Kubernetes. SIGTERM or Ctrl-C unmounts
+    /// Mount a bucket, without Kubernetes. SIGTERM or Ctrl-C unmounts
     Mount(mount::Args),
     /// Cache files or folders of any Larder mount now. It needs no privilege, so it works in a pod
     Prefetch(prefetch::Args),

@@ -18,7 +18,7 @@ pub struct Args {
         default_value_t = Options::default().keep_free_percent,
         value_parser = clap::value_parser!(u8).range(..100)
     )]
-    keep_free_percent: u8,
+    pub keep_free_percent: u8,
 }
 
 impl Args {

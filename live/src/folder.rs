@@ -119,6 +119,23 @@ impl Folder {
         self.share.follow(roster);
     }
 
+    /// For the node that makes the rosters. It blocks: nobody hears of this one before the disk has it.
+    pub fn decree_roster(&self, roster: Roster) {
+        self.share.state.lock().confirmed = Some(Instant::now());
+        let mut journal = self.share.journal.lock();
+        journal.record(vec![Change::Roster(roster)]);
+        if journal.file_to_sync().and_then(|it| it.sync_data()).is_err() {
+            // The next sync reports it.
+            journal.distrust();
+        }
+        self.share.changed.send_replace(());
+    }
+
+    /// The member and whether it is leaving, without the cost of a whole [`Status`].
+    pub fn standing(&self) -> (MemberId, bool) {
+        self.share.ledger(|it| (it.member, it.is_leaving))
+    }
+
     /// The newest that it has heard of, from anybody, also before a restart.
     pub fn roster(&self) -> Option<Roster> {
         self.share.ledger(|ledger| ledger.roster.clone())

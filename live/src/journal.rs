@@ -106,6 +106,15 @@ impl Journal {
     }
 }
 
+/// The bytes and the steps that wait in a folder's `dir`. It changes nothing there.
+pub fn pending_in(dir: &Path) -> io::Result<(u64, u64)> {
+    let mut ledger = Ledger::new(String::new());
+    replay(&fs::read(dir.join(NAME))?, &mut ledger)?;
+    let sizes = ledger.all_steps().filter_map(|it| Some(it.blob()?.size));
+    let bytes = sizes.fold(0, u64::saturating_add);
+    Ok((bytes, ledger.all_steps().count() as u64))
+}
+
 fn line(changes: &[Change]) -> Vec<u8> {
     let json = serde_json::to_vec(changes).unwrap_or_default();
     let mut line = format!("{:016x} ", XxHash3_64::oneshot(&json)).into_bytes();

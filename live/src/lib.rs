@@ -26,6 +26,7 @@ mod ward;
 
 pub use draft::{Draft, Ending};
 pub use folder::{Config, Folder, Notice, Status};
+pub use journal::pending_in;
 pub use larder_core::live::roster::{Durability, Member, MemberId, Roster};
 pub use larder_core::live::{DraftId, Hold, Kind, Lock, Named, Object, Stamp, Stat};
 pub use ledger::Token;

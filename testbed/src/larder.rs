@@ -53,6 +53,24 @@ impl MountCommand {
         self
     }
 
+    /// Mounts a live folder.
+    pub fn read_write(self) -> Self {
+        self.args(["--read-write"])
+    }
+
+    /// A live folder with that `--durability`.
+    pub fn durability(self, durability: &str) -> Self {
+        self.read_write().args(["--durability", durability])
+    }
+
+    /// Is `nodes[place]` among peers that have the secret in `key`. The first coordinates a live folder.
+    pub fn among(self, nodes: &[SocketAddr], place: usize, key: &Path) -> Self {
+        let listed = nodes.iter().map(|node| format!("--peer={node}"));
+        self.args(listed)
+            .args([format!("--peer-listen={}", nodes[place])])
+            .args([OsStr::new("--peer-key"), key.as_os_str()])
+    }
+
     pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
         self.command.env(name, value);
         self

@@ -1,5 +1,10 @@
 //! `larder mount`: the node daemon for one source, without Kubernetes.
 
+mod live;
+mod live_council;
+mod live_ending;
+mod live_pending;
+mod live_register;
 mod peers;
 mod regional;
 mod resume;
@@ -74,6 +79,9 @@ pub struct Args {
     disk_size: Option<ByteSize>,
 
     #[command(flatten)]
+    live: live::Args,
+
+    #[command(flatten)]
     tuning: crate::tuning::Args,
 
     #[command(flatten)]
@@ -104,14 +112,18 @@ struct Running {
 }
 
 impl Args {
-    /// It sends no request.
-    async fn connect(&self) -> anyhow::Result<(Source, SourceSpec)> {
-        let spec = SourceSpec {
+    fn spec(&self) -> anyhow::Result<SourceSpec> {
+        Ok(SourceSpec {
             url: self.url.parse()?,
             endpoint: self.endpoint.clone(),
             region: self.source_region.clone(),
             anonymous: self.anonymous,
-        };
+        })
+    }
+
+    /// It sends no request.
+    async fn connect(&self) -> anyhow::Result<(Source, SourceSpec)> {
+        let spec = self.spec()?;
         let source = Source::connect(spec.clone(), Credentials::Ambient).await?;
         Ok((source, spec))
     }
@@ -127,6 +139,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     }
     let mut terminated = std::pin::pin!(crate::terminated());
     let holders = Holders::connect(None);
+    if args.live.read_write {
+        return live::run(&args, &holders, terminated).await;
+    }
     let started = tokio::select! {
         started = start_or_resume(&args, &holders) => started?,
         () = &mut terminated => {
@@ -159,7 +174,7 @@ async fn start_or_resume(args: &Args, holders: &Holders) -> anyhow::Result<Optio
     if holders.get(resume::CACHE_DIR).is_none() {
         return start(args, holders, None).await.map(Some);
     }
-    let opened = open_node(args, holders).await?;
+    let opened = open_node(args, holders, None).await?;
     match opened.node.left_mounts().pop() {
         Some(left) => resume::resume(args, holders, opened, left).await.map(Some),
         None if holders.get(resume::MOUNTED).is_some() => Ok(None),
@@ -178,15 +193,16 @@ async fn start(args: &Args, holders: &Holders, opened: Option<Opened>) -> anyhow
         registry,
     } = match opened {
         Some(opened) => opened,
-        None => open_node(args, holders).await?,
+        None => open_node(args, holders, None).await?,
     };
     check_sizes(args, &cache_dir)?;
+    live_pending::Pending::warn_of_others(&cache_dir, None);
     let regional = Regional::default();
     let shelf = args
         .regional
         .open(&source, &spec, &regional, holders)
         .await?;
-    let mut peers_tried = args
+    let mut joined = args
         .peers
         .join(&node, &cache_dir, &regional, holders)
         .await?;
@@ -199,7 +215,7 @@ async fn start(args: &Args, holders: &Holders, opened: Option<Opened>) -> anyhow
     check_mount_point(&args.dir)?;
     std::fs::create_dir_all(&args.dir).map_err(|error| unusable(&args.dir, &error))?;
     shelf.iter().for_each(|shelf| shelf.link(&index));
-    peers_tried.recv().await;
+    joined.tried.recv().await;
     let at = args.dir.canonicalize()?;
     let mounting = node.mount_with(mount_spec(&spec, source, index.clone()), regional, &at);
     let mount = mounting.await?;
@@ -264,12 +280,21 @@ fn unusable(dir: &Path, error: &io::Error) -> anyhow::Error {
     anyhow!("cannot mount on {dir:?}: {error}. Choose an empty folder that you own.")
 }
 
-async fn open_node(args: &Args, holders: &Holders) -> anyhow::Result<Opened> {
+/// Of the default cache folders, it tries `preferred` first.
+async fn open_node(
+    args: &Args,
+    holders: &Holders,
+    preferred: Option<PathBuf>,
+) -> anyhow::Result<Opened> {
     let earlier = holders.get_bytes(resume::CACHE_DIR);
     let earlier = earlier.map(|path| PathBuf::from(OsString::from_vec(path)));
     let candidates = match &args.cache_dir {
         Some(dir) => vec![dir.clone(); LOCK_ATTEMPTS],
-        None => earlier.into_iter().chain(default_cache_dirs()?).collect(),
+        None => earlier
+            .or(preferred)
+            .into_iter()
+            .chain(default_cache_dirs()?)
+            .collect(),
     };
     let mut candidates = candidates.into_iter().peekable();
     while let Some(cache_dir) = candidates.next() {

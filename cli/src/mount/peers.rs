@@ -63,18 +63,34 @@ struct Roster {
     found: Mutex<Vec<Option<Contact>>>,
 }
 
+pub struct Joined {
+    pub endpoint: Option<Endpoint>,
+    /// Closes once each peer has been tried.
+    pub tried: mpsc::Receiver<()>,
+}
+
 impl Args {
-    /// The channel closes once each peer has been tried.
+    pub fn listed(&self) -> &[String] {
+        &self.peer
+    }
+
+    pub fn is_listening(&self) -> bool {
+        self.peer_listen.is_some()
+    }
+
     pub async fn join(
         &self,
         node: &Node,
         cache_dir: &Path,
         regional: &Regional,
         holders: &Holders,
-    ) -> anyhow::Result<mpsc::Receiver<()>> {
+    ) -> anyhow::Result<Joined> {
         let (trying, tried) = mpsc::channel(1);
         let Some((address, key)) = self.peer_listen.zip(self.peer_key.as_ref()) else {
-            return Ok(tried);
+            return Ok(Joined {
+                endpoint: None,
+                tried,
+            });
         };
         let held = holders.get_bytes(KEY_PARCEL);
         let secret = held.map_or_else(|| std::fs::read(key), Ok).map_err(|error| {
@@ -100,11 +116,12 @@ impl Args {
                     .follow(place, address.clone(), trying.clone()),
             );
         }
-        Ok(tried)
+        let endpoint = Some(roster.endpoint.clone());
+        Ok(Joined { endpoint, tried })
     }
 }
 
-fn own_name(cache_dir: &Path) -> String {
+pub fn own_name(cache_dir: &Path) -> String {
     let path = cache_dir.join(NAME_FILE);
     let stored = std::fs::read_to_string(&path).unwrap_or_default();
     let stored = stored

@@ -71,10 +71,10 @@ pub async fn resume(
     let regional = Regional::default();
     let shelf = or_without(args.regional.open(&source, &spec, &regional, holders).await).flatten();
     shelf.iter().for_each(|shelf| shelf.link(&index));
-    if let Some(mut tried) =
+    if let Some(mut joined) =
         or_without(args.peers.join(&node, &cache_dir, &regional, holders).await)
     {
-        let _ = tokio::time::timeout(PEER_PATIENCE, tried.recv()).await;
+        let _ = tokio::time::timeout(PEER_PATIENCE, joined.tried.recv()).await;
     }
     if let Some(address) = args.metrics {
         or_without(crate::metrics::serve(address, registry).await);
