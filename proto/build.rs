@@ -7,6 +7,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         "daemon.proto",
         "operator.proto",
         "registration.proto",
+        "saved.proto",
     ];
     tonic_prost_build::configure()
         .bytes(".larder.operator.v1.IndexChunk.data")
@@ -14,6 +15,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         // These may hold secrets: lib.rs gives them a `Debug` that shows none.
         .skip_debug([
             ".larder.operator.v1.Credentials",
+            ".larder.saved.v1.PeerIdentity",
             ".csi.v1.NodePublishVolumeRequest",
         ])
         .compile_fds(protox::compile(files, ["proto"])?)?;

@@ -38,30 +38,42 @@ node:
   diskSize: ""
   # The memory tier's budget. It is added to the daemon's memory request and limit.
   memorySize: 256Mi
+  # How much of that disk, and of its inodes, the tier leaves free. Keep it above the kubelet's
+  # eviction thresholds. Null: the daemon's default.
+  keepFreePercent: null
+  # Lets the kernel read cached files by itself. With false every read is checked, at a cost in speed.
+  passthrough: true
   # The kubelet's --root-dir.
   kubeletDir: /var/lib/kubelet
-  # The daemon's, beside the memory tier. The page cache that the daemon fills counts against the
-  # limit, so keep it generous. A CPU limit would stall the readers.
+  # The daemon's, beside the memory tier. The request covers its buffers and indexes. The page cache
+  # that it fills counts against the limit, so keep that generous. A CPU limit would stall the readers.
   resources:
     requests:
       cpu: 100m
-      memory: 656Mi
+      memory: 1280Mi
     limits:
       memory: 4Gi
   nodeSelector: {}
   # Every taint, so that Larder runs wherever a job can, whatever marks the GPU nodes.
   tolerations:
     - operator: Exists
-  # A daemon that is evicted takes the mounts of its node's jobs with it.
+  # Reads wait while a node has no daemon. The keeper gets this, the selector and the tolerations too.
   priorityClassName: system-node-critical
-  # Replacing a node's pod breaks the mounts of the jobs that run there. With OnDelete, an upgrade
-  # leaves each pod until you delete it.
+  # Reads on a node wait while its pod is replaced. With OnDelete, an upgrade leaves each pod until
+  # you delete it.
   updateStrategy: RollingUpdate
   # More environment variables for the daemon, as in a pod's spec.
   env: []
   serviceAccount:
     # Gives the daemons a cloud identity. See access.ambientIdentityNamespaces.
     annotations: {}
+
+# A small pod on each node, which holds the mounts while the daemon's pod is replaced.
+keeper:
+  resources:
+    requests:
+      cpu: 1m
+      memory: 16Mi
 
 # The nodes of a Region read from each other, over mutual TLS.
 peers:

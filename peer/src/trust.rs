@@ -21,7 +21,7 @@ pub struct Trust(Arc<Mutex<State>>);
 
 #[derive(Default)]
 struct State {
-    /// Made at first use. It never leaves the process.
+    /// Made at first use. It never leaves the node's memory.
     key: Option<KeyPair>,
     credentials: Option<Arc<Credentials>>,
     /// The authority of a secret, and when it last signed.
@@ -32,6 +32,18 @@ impl Trust {
     /// Has no certificate until `install`, and so serves nobody and asks nobody.
     pub fn pending() -> Self {
         Self(Arc::default())
+    }
+
+    /// As [`Self::pending`], with what [`Self::private_key`] gave an earlier process.
+    pub fn with_key(pkcs8: &[u8]) -> Result<Self, Error> {
+        let trust = Self::pending();
+        trust.0.lock().key = Some(KeyPair::try_from(pkcs8).map_err(Error::certificate)?);
+        Ok(trust)
+    }
+
+    /// Only for the process that takes this one's place. Keep it off disks.
+    pub fn private_key(&self) -> Result<Vec<u8>, Error> {
+        Ok(self.0.lock().key()?.serialize_der())
     }
 
     /// Trusts all who know `secret`, less any line ends at its end. Issues its own certificates.

@@ -7,12 +7,14 @@ pub mod control;
 mod finding;
 pub mod layout;
 pub mod mount_point;
+mod parcel;
 mod peering;
 mod ranges;
 pub mod socket;
 
 pub use larder::daemon::v1 as daemon;
 pub use larder::operator::v1 as operator;
+pub use larder::saved::v1 as saved;
 
 /// Generated code refers to other packages by their path, so the modules nest as the packages do.
 mod larder {
@@ -30,6 +32,15 @@ mod larder {
             pub use crate::ranges::{from_ranges, to_ranges};
 
             tonic::include_proto!("larder.operator.v1");
+        }
+    }
+
+    pub mod saved {
+        /// What a daemon leaves for the next one.
+        pub mod v1 {
+            pub use crate::parcel::{pack, unpack};
+
+            tonic::include_proto!("larder.saved.v1");
         }
     }
 }
@@ -57,5 +68,11 @@ impl fmt::Debug for csi::NodePublishVolumeRequest {
         f.debug_struct("NodePublishVolumeRequest")
             .field("target_path", &self.target_path)
             .finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for saved::PeerIdentity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PeerIdentity").finish_non_exhaustive()
     }
 }

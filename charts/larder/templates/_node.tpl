@@ -43,3 +43,21 @@ at each restart, and a source that holds the cache or the pods' volumes would sh
 {{- end -}}
 {{- end -}}
 {{- end -}}
+
+{{/* The part of a pod's spec that puts a keeper wherever a daemon is. */}}
+{{- define "larder.onEachNode" -}}
+{{- $node := .Values.node -}}
+nodeSelector:
+  {{- merge (dict) ($node.nodeSelector | default dict) (dict "kubernetes.io/os" "linux") | toYaml | nindent 2 }}
+{{- with $node.tolerations }}
+tolerations:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- with $node.priorityClassName }}
+priorityClassName: {{ . | quote }}
+{{- end }}
+{{- with .Values.imagePullSecrets }}
+imagePullSecrets:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end -}}

@@ -13,6 +13,6 @@ spec:
   # Any uid can read the files, and the kubelet must not walk millions of them to change owners.
   fsGroupPolicy: None
   seLinuxMount: false
-  # The kubelet repeats the call while the pod lives. That replaces a mount whose daemon has ended,
+  # The kubelet repeats the call while the pod lives. That replaces a mount that was lost,
   # so a container that restarts can read again.
   requiresRepublish: true

@@ -40,19 +40,9 @@ spec:
     spec:
       serviceAccountName: {{ $fullname }}-node
       enableServiceLinks: false
-      {{- with $node.priorityClassName }}
-      priorityClassName: {{ . | quote }}
-      {{- end }}
-      {{- with .Values.imagePullSecrets }}
-      imagePullSecrets:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
-      nodeSelector:
-        {{- merge (dict) ($node.nodeSelector | default dict) (dict "kubernetes.io/os" "linux") | toYaml | nindent 8 }}
-      {{- with $node.tolerations }}
-      tolerations:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
+      # To tell a reader that is being killed from one that merely got a signal.
+      hostPID: true
+      {{- include "larder.onEachNode" . | nindent 6 }}
       securityContext:
         runAsUser: 0
         runAsGroup: 0
@@ -72,7 +62,9 @@ spec:
             - --disk-size={{ include "larder.bytes" (list "node.diskSize" $node.diskSize) }}
             {{- end }}
             - --metrics=0.0.0.0:9090
-          {{- if or $peers.enabled $node.env }}
+          {{- $checksAll := eq (toString $node.passthrough) "false" }}
+          {{- $keepsFree := not (kindIs "invalid" $node.keepFreePercent) }}
+          {{- if or $peers.enabled $node.env $checksAll $keepsFree }}
           env:
             {{- /* Not flags: an older image ignores a variable that it does not know. */}}
             {{- if $peers.enabled }}
@@ -84,6 +76,14 @@ spec:
                 fieldRef: {fieldPath: status.podIP}
             - name: LARDER_PEER_PORT
               value: {{ int $peers.port | quote }}
+            {{- end }}
+            {{- if $checksAll }}
+            - name: LARDER_PASSTHROUGH
+              value: "off"
+            {{- end }}
+            {{- if $keepsFree }}
+            - name: LARDER_KEEP_FREE_PERCENT
+              value: {{ int $node.keepFreePercent | quote }}
             {{- end }}
             {{- with $node.env }}
             {{- toYaml . | nindent 12 }}
@@ -105,7 +105,7 @@ spec:
           readinessProbe:
             httpGet: {path: /healthz, port: metrics}
             timeoutSeconds: 5
-          # Patient, because a restart breaks this node's mounts.
+          # Patient: the parent process replaces a worker that crashes or hangs, and does it sooner.
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}
             periodSeconds: 30

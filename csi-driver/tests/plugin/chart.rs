@@ -66,6 +66,8 @@ fn a_wrong_value_fails_the_install_and_is_named() {
         ("node.memorysize=1Gi", "memorysize"),
         ("node.resources.requests.memory=1Ti", "Raise the limit"),
         ("node.updateStrategy=Never", "OnDelete"),
+        ("node.keepFreePercent=100", "keepFreePercent"),
+        ("node.passthrough=off", "passthrough"),
         ("node.cacheDir=cache", "cacheDir"),
         (
             "node.cacheDir=/var/lib/kubelet/pods/x",
@@ -133,4 +135,33 @@ fn the_operator_gets_this_versions_image_and_no_flag_that_an_older_one_refuses()
         assert!(words.contains(expected), "no {expected} in {deployment}");
     }
     assert!(!words.contains("--store-path") && !words.contains("--default-region"));
+}
+
+#[test]
+fn a_keeper_runs_beside_each_daemon_and_no_upgrade_replaces_it() {
+    let values = "keeper=null,node.nodeSelector.pool=gpu,node.kubeletDir=/k";
+    let keeper = render_only("templates/keeper-daemonset.yaml", values).unwrap();
+    let socket = KubeletDir::new("/k").keeper_socket();
+    for line in [
+        &format!("mountPath: {:?}", socket.parent().unwrap()),
+        "type: OnDelete",
+        "pool: gpu",
+        "operator: Exists",
+        "system-node-critical",
+        "automountServiceAccountToken: false",
+        "memory: 16Mi",
+    ] {
+        assert!(keeper.contains(line), "no {line} in {keeper}");
+    }
+    assert!(!keeper.contains("privileged") && !keeper.contains("mountPropagation"));
+}
+
+#[test]
+fn false_and_zero_reach_the_daemon_and_missing_values_leave_its_defaults() {
+    let set = render("peers.enabled=false,node.passthrough=false,node.keepFreePercent=0").unwrap();
+    let words = set.split_whitespace().collect::<Vec<_>>().join(" ");
+    assert!(words.contains("LARDER_PASSTHROUGH value: \"off\""), "{set}");
+    assert!(words.contains("LARDER_KEEP_FREE_PERCENT value: \"0\""));
+    let unset = render("node.passthrough=null,node.keepFreePercent=null").unwrap();
+    assert!(!unset.contains("LARDER_PASSTHROUGH") && !unset.contains("LARDER_KEEP"));
 }

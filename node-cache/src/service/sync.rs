@@ -188,6 +188,7 @@ async fn report(
         writing: cx.shelves.writing(),
         evictions: evictions.gather(&cx.node),
         peering: None,
+        lost_mounts: Vec::new(),
     };
     request.peering = cx.peers.get().map(|peers| peers.peering(&request));
     let answer = cx.operator.sync(request).await;

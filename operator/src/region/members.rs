@@ -173,6 +173,7 @@ mod tests {
             tier: Tier::Disk.into(),
             capacity_bytes: 9,
             used_bytes: 1,
+            ..TierUsage::default()
         }]
     }
 

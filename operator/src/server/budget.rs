@@ -125,7 +125,7 @@ mod tests {
         Ok(Some(wire::Grant {
             dataset: Some(to_wire(&dataset)),
             credentials: Some(credentials),
-            source: None,
+            ..Default::default()
         }))
     }
 

@@ -149,5 +149,6 @@ fn grant(dataset: &Dataset, access: Access) -> wire::Grant {
             anonymous: source.anonymous,
         }),
         credentials: Some(access::to_wire(access.credentials)),
+        read_timeout_millis: None,
     }
 }

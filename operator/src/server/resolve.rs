@@ -102,6 +102,7 @@ impl Service {
             snapshot: Some(snapshot),
             source: granted.source,
             credentials: granted.credentials,
+            read_timeout_millis: granted.read_timeout_millis,
             shelf: store.as_ref().map(|_| region::shelf_to_read(dataset, id)),
             store,
         }

@@ -121,6 +121,7 @@ impl Script {
                 keys: self.keys.clone(),
                 ambient: false,
             }),
+            read_timeout_millis: None,
         })
     }
 }
@@ -152,6 +153,7 @@ impl Operator for FakeOperator {
             snapshot,
             source: grant.source,
             credentials: grant.credentials,
+            read_timeout_millis: grant.read_timeout_millis,
         }))
     }
 

@@ -59,7 +59,7 @@ pub fn idle() -> wire::SyncRequest {
     let disk = wire::TierUsage {
         tier: wire::Tier::Disk.into(),
         capacity_bytes: 1 << 30,
-        used_bytes: 0,
+        ..Default::default()
     };
     wire::SyncRequest {
         tiers: vec![disk],
