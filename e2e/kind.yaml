@@ -27,3 +27,8 @@ kubeadmConfigPatches:
   - |
     kind: KubeletConfiguration
     volumeStatsAggPeriod: 5s
+  # Tests kill a container many times in a row, and would wait up to 5 minutes for each restart.
+  - |
+    kind: KubeletConfiguration
+    featureGates: {KubeletCrashLoopBackOffMax: true}
+    crashLoopBackOff: {maxContainerRestartPeriod: 1s}

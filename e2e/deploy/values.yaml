@@ -1,6 +1,5 @@
-# The chart's values in the test cluster. `e2e/cluster install` adds the image's tag.
+# The chart's values in the test cluster. `e2e/cluster install` adds the image's name.
 image:
-  repository: localhost/larder
   pullPolicy: Never
 operator:
   replicas: 2

@@ -20,7 +20,7 @@ pub use bucket::{Bucket, Hashes};
 pub use cache::Cache;
 pub use command::{helm, kubectl};
 pub use dataset::Dataset;
-pub use node::{FIRST, Node, Pool, SECOND, share};
+pub use node::{CONTROL_PLANE, FIRST, Node, Pool, SECOND, share};
 pub use pod::{Pod, PodSpec};
 pub use region::Region;
 pub use relay::{Fault, Traffic};

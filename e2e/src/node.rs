@@ -8,27 +8,26 @@ use serde_json::{Value, json};
 use crate::command::{kubectl, program, setting, text};
 use crate::{Pod, release};
 
-#[derive(Clone, Copy)]
-pub struct Node {
-    pub name: &'static str,
-}
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Node(&'static str);
 
-pub const FIRST: Node = Node {
-    name: "larder-worker",
-};
-pub const SECOND: Node = Node {
-    name: "larder-worker2",
-};
+pub const FIRST: Node = Node("worker");
+pub const SECOND: Node = Node("worker2");
+pub const CONTROL_PLANE: Node = Node("control-plane");
 
 impl Node {
+    pub fn name(self) -> String {
+        format!("{}-{}", setting("LARDER_CLUSTER"), self.0)
+    }
+
     pub fn selector(self) -> Value {
-        json!({"kubernetes.io/hostname": self.name})
+        json!({"kubernetes.io/hostname": self.name()})
     }
 
     /// Runs a script on the node, as root.
     #[track_caller]
     pub fn sh(self, script: &str) -> String {
-        let words = format!("exec {} bash -euo pipefail -c", self.name);
+        let words = format!("exec {} bash -euo pipefail -c", self.name());
         program(&setting("LARDER_ENGINE"), &words).arg(script).run()
     }
 
@@ -91,7 +90,7 @@ impl Node {
     pub fn stats(self) -> Value {
         kubectl(&format!(
             "get --raw /api/v1/nodes/{}/proxy/stats/summary",
-            self.name
+            self.name()
         ))
         .json()
     }
@@ -115,11 +114,11 @@ impl Pool {
     }
 
     pub fn add(&self, node: Node) {
-        kubectl(&format!("label node {} {}=yes", node.name, self.key)).run();
+        kubectl(&format!("label node {} {}=yes", node.name(), self.key)).run();
     }
 
     pub fn remove(&self, node: Node) {
-        kubectl(&format!("label node {} {}-", node.name, self.key)).run();
+        kubectl(&format!("label node {} {}-", node.name(), self.key)).run();
     }
 }
 

@@ -166,7 +166,7 @@ impl Pod<'_> {
 
     /// Waits until it runs.
     pub fn node(&self) -> Node {
-        let is_first = self.running().spec()["nodeName"] == FIRST.name;
+        let is_first = self.running().spec()["nodeName"] == FIRST.name();
         if is_first { FIRST } else { SECOND }
     }
 

@@ -33,7 +33,7 @@ pub fn crash_leader() {
     let leader = leader();
     let pod = system("get pod -o json").arg(leader).json();
     let mut workers = [FIRST, SECOND].into_iter();
-    let node = workers.find(|node| pod["spec"]["nodeName"] == node.name);
+    let node = workers.find(|node| pod["spec"]["nodeName"] == node.name());
     node.unwrap().kill(&pod, "operator");
 }
 
@@ -78,7 +78,7 @@ pub fn node_pod(node: Node) -> Value {
     eventually("the node's pod to be ready", || {
         let mut pods = pods("node").into_iter();
         let pod = pods
-            .find(|pod| pod["spec"]["nodeName"] == node.name)
+            .find(|pod| pod["spec"]["nodeName"] == node.name())
             .ok_or("none")?;
         require(is_ready(&pod), &pod["status"]).map(|()| pod)
     })

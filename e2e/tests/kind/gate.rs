@@ -64,7 +64,7 @@ fn a_pod_goes_to_the_node_with_its_data_and_keeps_its_other_gate_and_preference(
     team.kubectl("patch pod train --type merge --patch")
         .arg(r#"{"spec": {"schedulingGates": null}}"#)
         .run();
-    assert_eq!(pod.running().spec()["nodeName"], SECOND.name);
+    assert_eq!(pod.running().spec()["nodeName"], SECOND.name());
 }
 
 #[test]

@@ -9,7 +9,8 @@ const MI: usize = 1 << 20;
 fn read_on_both(team: &Team, all: &Hashes, bytes: usize) {
     team.dataset("images").ready();
     team.bucket.traffic();
-    let pods = [FIRST, SECOND].map(|node| team.pod(node.name, PodSpec::claim("images").on(node)));
+    let pods =
+        [FIRST, SECOND].map(|node| team.pod(&node.name(), PodSpec::claim("images").on(node)));
     for pod in &pods {
         pod.running();
     }

@@ -53,7 +53,7 @@ fn nodes_of_two_regions_share_nothing() {
     let all = team.bucket.put([("large", BYTES)]);
     team.dataset("images");
     let nodes = [FIRST, SECOND];
-    let pods = nodes.map(|node| team.pod(node.name, PodSpec::claim("images").on(node)));
+    let pods = nodes.map(|node| team.pod(&node.name(), PodSpec::claim("images").on(node)));
     let served = || nodes.map(|node| node.bytes_served_to_peers());
     let before = served();
     for pod in &pods {
