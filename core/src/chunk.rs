@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use bytes::Bytes;
 use twox_hash::XxHash3_64;
 
 use crate::ObjectId;
@@ -24,6 +25,21 @@ pub fn checksum(object: ObjectId, number: u64, chunk: &[u8]) -> Sum {
     XxHash3_64::oneshot_with_seed(seed, chunk)
         .max(1)
         .to_le_bytes()
+}
+
+/// The checksums of consecutive chunks, of which the first has the number `first`.
+pub fn sums(
+    object: ObjectId,
+    first: u64,
+    chunks: impl IntoIterator<Item = impl AsRef<[u8]>>,
+) -> impl Iterator<Item = Sum> {
+    let numbered = chunks.into_iter().zip(first..);
+    numbered.map(move |(chunk, number)| checksum(object, number, chunk.as_ref()))
+}
+
+/// Bytes that start at a chunk's start, as chunks. Nothing is copied.
+pub fn split(bytes: &Bytes) -> impl Iterator<Item = Bytes> {
+    bytes.chunks(CHUNK as usize).map(|it| bytes.slice_ref(it))
 }
 
 /// `range`, widened to whole chunks of an object of `size` bytes.

@@ -5,6 +5,7 @@ pub mod announce;
 pub mod blocks;
 pub mod chunk;
 pub mod concurrency;
+pub mod disk;
 pub mod eviction;
 mod filter;
 #[doc(hidden)]

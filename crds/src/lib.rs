@@ -50,3 +50,5 @@ pub const REGIONAL: &str = "Regional";
 
 /// The condition that says whether a Region's store holds no more than its capacity.
 pub const WITHIN_CAPACITY: &str = "WithinCapacity";
+/// On a Region: whether the tiers of all its nodes work.
+pub const DISKS_HEALTHY: &str = "DisksHealthy";

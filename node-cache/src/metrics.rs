@@ -22,6 +22,7 @@ pub struct TierMetrics {
     pub refused: Counter,
     pub checksum_failures: Counter,
     pub errors: Counter,
+    pub faulty: Gauge,
 }
 
 impl TierMetrics {
@@ -117,6 +118,7 @@ impl Metrics {
         let read_bytes = labelled(r, "larder_read_bytes", "tier", "Bytes of those reads");
         let used = labelled(r, "larder_tier_used_bytes", "tier", "Room taken");
         let capacity = labelled(r, "larder_tier_capacity_bytes", "tier", "The budget");
+        let faulty = labelled(r, "larder_tier_faulty", "tier", "1 while its disk is full, read-only, slow or lost");
         let written = labelled(r, "larder_tier_written_bytes", "tier", "Bytes stored");
         let evicted = labelled(r, "larder_tier_evicted_bytes", "tier", "Bytes deleted to make room");
         let refused = labelled(r, "larder_tier_refused_bytes", "tier", "Fetched bytes that were not kept");
@@ -140,6 +142,7 @@ impl Metrics {
             refused: refused(name),
             checksum_failures: checksums(name),
             errors: errors(name),
+            faulty: faulty(name),
         });
         let metrics = Self {
             from_source: served("source"),

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use larder_core::ByteSize;
-use larder_core::chunk::CHUNK;
 use larder_core::index::Index;
 use larder_keeper::Holders;
 use larder_origin::Source;
@@ -18,8 +17,11 @@ use crate::Error;
 use crate::mapped::IndexMemory;
 use crate::metrics::{Metrics, TierMetrics};
 use crate::read::{Cache, Hydration, LocalTier, Problem, Regional, Snapshot, Work};
-use crate::tier::{DiskHome, MemoryHome, Tier};
+use crate::tier::{DiskHome, MemoryHome, Sharing, Tier};
 
+/// How long a start waits for the disk tier's contents. Mounts that were handed over are waiting too.
+const RESTART_WAIT: Duration = Duration::from_millis(700);
+const FIRST_START_WAIT: Duration = Duration::from_secs(10);
 const SETTLE_LIMIT: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug)]
@@ -46,7 +48,8 @@ impl Default for Options {
         Self {
             holders: Holders::default(),
             passthrough: true,
-            keep_free_percent: 0,
+            // No kubelet watches a laptop, whose disk is often nearly full. The chart asks for more.
+            keep_free_percent: 2,
         }
     }
 }
@@ -144,20 +147,35 @@ fn open_tiers(
     options: &Options,
     [disk_metrics, memory_metrics]: [TierMetrics; 2],
 ) -> Result<(Vec<Arc<Tier>>, Homes), Error> {
-    let disk = DiskHome::open(&config.cache_dir)?;
-    let open_disk = || {
-        let free = disk.free()?;
-        let budget = |held| disk_budget(config.disk_size, free.saturating_add(held));
-        Tier::open(disk.folder()?, budget, CHUNK, disk_metrics)
+    let is_restart = options.holders.restarts() > 0 || !options.holders.names("").is_empty();
+    let (disk, wait) = match is_restart {
+        true => (DiskHome::reopen(&config.cache_dir), RESTART_WAIT),
+        false => (DiskHome::open(&config.cache_dir)?, FIRST_START_WAIT),
     };
-    let mut tiers = vec![open_disk().map_err(|cause| Error::cache_dir(&config.cache_dir, cause))?];
+    let folder = disk
+        .folder()
+        .map_err(|cause| Error::cache_dir(&config.cache_dir, cause))?;
+    let asked = config.disk_size;
+    let sharing = Sharing {
+        keep_free_percent: options.keep_free_percent,
+        budget: Box::new(move |room| disk_budget(asked, room)),
+    };
+    let on_disk = Tier::on_disk(folder, sharing, disk_metrics);
+    on_disk.await_restore(wait);
+    let lowered = ByteSize::new(on_disk.budget());
+    if let Some(asked) = asked.filter(|it| on_disk.takes_writes() && it.bytes() > lowered.bytes()) {
+        tracing::warn!("the disk has no room for a tier of {asked}, so it gets {lowered}");
+    }
+    let mut tiers = vec![on_disk];
     let mut _memory = None;
     if let size @ 1.. = config.memory_size.bytes() {
         let home = MemoryHome::open(size, &disk, &options.holders).map_err(Error::MemoryTier)?;
         let tier = home
             .folder()
             .and_then(|folder| Tier::open(folder, |_| size, MemoryHome::GRANULE, memory_metrics));
-        tiers.push(tier.map_err(Error::MemoryTier)?);
+        let tier = tier.map_err(Error::MemoryTier)?;
+        tier.watch(None);
+        tiers.push(tier);
         _memory = Some(home);
     } else {
         MemoryHome::give_up(&options.holders);
@@ -170,10 +188,6 @@ fn disk_budget(asked: Option<ByteSize>, room: u64) -> u64 {
     match asked {
         None => room / 2,
         Some(asked) if asked.bytes() <= room => asked.bytes(),
-        Some(asked) => {
-            let lowered = ByteSize::new(room / 10 * 8);
-            tracing::warn!("the disk has no room for a tier of {asked}, so it gets {lowered}");
-            lowered.bytes()
-        }
+        Some(_) => room / 10 * 8,
     }
 }

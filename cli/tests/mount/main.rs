@@ -5,6 +5,7 @@
 mod bad_input;
 mod bucket;
 mod caching;
+mod disks;
 mod doctor;
 mod fetching;
 mod fuzz;
@@ -13,8 +14,10 @@ mod integrity;
 mod lifecycle;
 mod model;
 mod names;
+mod outage;
 mod peers;
 mod posix;
 mod prefetch;
 mod regional;
+mod secrets;
 mod tail;

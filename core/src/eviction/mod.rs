@@ -220,7 +220,8 @@ impl Ledger {
         let short = self.used.saturating_add(bytes).saturating_sub(self.budget);
         let victims = match short {
             _ if !has_joined || keeper.is_none() && self.is_closed_to_readers(id) => None,
-            0 => Some(Victims::default()),
+            // A rewrite takes no room, even where the budget has shrunk.
+            _ if short == 0 || bytes == 0 => Some(Victims::default()),
             _ => self.victims(holder, id, short, need, now),
         };
         let Some(victims) = victims else {

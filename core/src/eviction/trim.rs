@@ -43,12 +43,38 @@ impl Ledger {
         victim.inspect(|&(id, ..)| self.remove(id))
     }
 
+    /// While the disk is short of room. What is above it goes by [`shed`](Self::shed).
+    pub fn set_budget(&mut self, budget: u64) {
+        self.budget = budget;
+    }
+
+    pub fn is_over_budget(&self) -> bool {
+        self.used > self.budget
+    }
+
+    /// Removes the unit that is missed least, and gives its size. Even kept ones go in the end: a
+    /// full disk would cost the node its pods.
+    pub fn shed(&mut self) -> Option<(UnitId, u64)> {
+        let mut mounted: Vec<_> = self.accounts.values().map(|it| &it.shelf).collect();
+        mounted.sort_by_key(|shelf| std::cmp::Reverse(shelf.bytes));
+        let shelves = [&self.unheld].into_iter().chain(mounted);
+        let shelves = shelves.chain([&self.partly_kept, &self.wholly_kept]);
+        let ids = shelves.flat_map(|shelf| &shelf.by_last_use).map(|it| it.1);
+        let id = { ids }.find(|&id| self.pins(id) == 0)?;
+        let bytes = self.units.get(&id)?.bytes;
+        self.remove(id);
+        Some((id, bytes))
+    }
+
+    pub fn pins(&self, id: UnitId) -> u32 {
+        self.units.get(&id).map_or(0, |unit| unit.pins)
+    }
+
     /// A pack that a mount has disowned is still read, so it goes only when its room is needed.
     fn longest_idle(&self) -> Option<UnitId> {
         let is_read = |id| self.accounts.values().any(|it| it.disowned.contains(&id));
-        let is_pinned = |id| self.units.get(&id).is_some_and(|unit| unit.pins > 0);
         let unheld = self.may_evict().then_some(&self.unheld.by_last_use)?;
         let mut ids = unheld.iter().map(|&(_, id)| id);
-        ids.find(|&id| !is_read(id) && !is_pinned(id))
+        ids.find(|&id| !is_read(id) && self.pins(id) == 0)
     }
 }

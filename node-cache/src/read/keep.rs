@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use larder_core::chunk::{self, CHUNK, checksum};
+use larder_core::chunk::{self, CHUNK};
 use larder_core::eviction::Need;
 
 use super::flight::Purpose;
@@ -62,12 +62,9 @@ impl Snapshot {
             let Some(bytes) =
                 bytes.get((numbers.start - first) as usize..(numbers.end - first) as usize)
             else {
-                return;
+                return kept.is_refused = true;
             };
-            let sums = bytes
-                .iter()
-                .zip(numbers)
-                .map(|(chunk, n)| checksum(object.id, n, chunk));
+            let sums = chunk::sums(object.id, numbers.start, bytes);
             let chunks = Chunks {
                 object: object.id,
                 size: object.size(),

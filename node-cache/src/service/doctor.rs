@@ -37,7 +37,7 @@ impl doctor_server::Doctor for Doctor {
     ) -> Result<Response<ExamineResponse>, Status> {
         let (wish, node) = (request.into_inner(), &self.context.node);
         let mut findings = vec![self.operator(), keeper(node.options.holders.is_kept())];
-        findings.extend(node.tiers().map(|(name, _)| tier(name, None)));
+        findings.extend(node.tiers().map(|(name, it)| tier(name, it.fault())));
         let (sources, peers) = tokio::join!(self.sources(wish.credentials), self.peers(wish.peers));
         findings.extend(sources.into_iter().chain(peers));
         Ok(Response::new(ExamineResponse {

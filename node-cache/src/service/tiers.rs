@@ -36,7 +36,7 @@ pub fn usage(node: &Node) -> Vec<TierUsage> {
         tier: on_wire(name).into(),
         capacity_bytes: tier.budget(),
         used_bytes: tier.used(),
-        fault: String::new(),
+        fault: tier.fault().unwrap_or_default(),
     });
     tiers.collect()
 }

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Instant;
 
 use larder_core::ObjectId;
 use larder_core::chunk::{self, CHUNK};
 use larder_core::eviction::{Cause, Holder, Ledger, UnitId};
 
+use super::health::Health;
 use super::whole::Verdict;
 
 /// Where an object's bytes and checksums start. Both offsets are small: packs are, and a large
@@ -69,8 +69,15 @@ pub struct Contents {
     /// By holder, and by whether they are for copies from another home.
     pub open_packs: HashMap<(Holder, bool), OpenPack>,
     pub next_unit: UnitId,
-    /// After a failed write, the tier takes no more until then.
-    pub paused_until: Option<Instant>,
+    pub health: Health,
+    /// What the disk has inodes for.
+    pub max_units: u64,
+    /// How long each unit's data file and table are at least.
+    pub ends: BTreeMap<UnitId, [u64; 2]>,
+    /// Where the sweep of `ends` goes on.
+    pub swept: Option<UnitId>,
+    /// Units that are out of the books, and whose files wait for the disk to recover.
+    pub undeleted: Vec<UnitId>,
     /// Bytes, since they were last asked for.
     pub evictions: BTreeMap<Cause, u64>,
 }
@@ -83,13 +90,33 @@ impl Contents {
             units: HashMap::new(),
             open_packs: HashMap::new(),
             next_unit: UnitId(0),
-            paused_until: None,
+            health: Health::default(),
+            max_units: u64::MAX,
+            ends: BTreeMap::new(),
+            swept: None,
+            undeleted: Vec::new(),
             evictions: BTreeMap::new(),
         }
     }
 
-    pub fn is_paused(&self, now: Instant) -> bool {
-        self.paused_until.is_some_and(|until| now < until)
+    /// Notes that an object's bytes up to `end`, and their checksums, are in its unit's files.
+    pub fn written(&mut self, slot: Slot, end: u64) {
+        if self.units.contains_key(&slot.unit) {
+            let [data, toc] = self.ends.entry(slot.unit).or_default();
+            *data = end.saturating_add(slot.data_at.into()).max(*data);
+            *toc = (u64::from(slot.sums_at) + end.div_ceil(CHUNK) * chunk::SUM_LEN).max(*toc);
+        }
+    }
+
+    /// Forgets the bytes of a large object but not its files, which are then written again in place.
+    pub fn empty(&mut self, unit: UnitId) -> bool {
+        let Some(Unit::Large(large)) = self.units.get_mut(&unit) else {
+            return false;
+        };
+        large.readable = ChunkSet::default();
+        self.ends.remove(&unit);
+        self.ledger.damage(unit);
+        true
     }
 
     pub fn close_packs(&mut self, holder: Holder) {
@@ -117,6 +144,7 @@ impl Contents {
             .get(&object)
             .and_then(|slot| self.units.get(&slot.unit))
         {
+            _ if self.health.is_stalled => return (false, span.end),
             None => return (false, span.end),
             Some(Unit::Pack { .. }) => return (true, span.end),
             Some(Unit::Large(large)) => large,
@@ -167,6 +195,7 @@ impl Contents {
 
     pub fn forget_unit(&mut self, id: UnitId) {
         self.ledger.remove(id);
+        self.ends.remove(&id);
         self.open_packs.retain(|_, pack| pack.unit != id);
         let objects = match self.units.remove(&id) {
             None => return,

@@ -5,12 +5,14 @@ use std::fs::File;
 use std::io::{self, IoSlice};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 
 use bytes::Bytes;
+use larder_core::disk::{Space, Supply};
 use larder_core::eviction::UnitId;
 use parking_lot::RwLock;
 use rustix::buffer::spare_capacity;
-use rustix::fs::{AtFlags, Dir, Mode, OFlags};
+use rustix::fs::{AtFlags, Dir, Mode, OFlags, StatVfsMountFlags};
 use rustix::io::{Errno, retry_on_intr};
 
 #[derive(Clone, Copy)]
@@ -37,14 +39,16 @@ fn unit_named(name: &str) -> Option<UnitId> {
 
 type Remake = Box<dyn Fn() -> io::Result<OwnedFd> + Send + Sync>;
 
+#[derive(Default)]
 pub struct Folder {
-    fd: RwLock<OwnedFd>,
+    /// Never locked across I/O, which may hang. `None` until a lost disk is back.
+    fd: RwLock<Option<Arc<OwnedFd>>>,
     remake: Option<Remake>,
 }
 
 impl Folder {
     pub fn new(folder: OwnedFd) -> Self {
-        let fd = RwLock::new(folder);
+        let fd = RwLock::new(Some(Arc::new(folder)));
         Self { fd, remake: None }
     }
 
@@ -55,6 +59,47 @@ impl Folder {
     ) -> Self {
         let remake = Some(Box::new(remake) as Remake);
         Self { remake, ..self }
+    }
+
+    fn fd(&self) -> io::Result<Arc<OwnedFd>> {
+        self.fd.read().clone().ok_or_else(|| Errno::NODEV.into())
+    }
+
+    /// Fails if the folder's path still leads to this one.
+    pub fn remake(&self) -> io::Result<()> {
+        let remake = self.remake.as_ref().ok_or(Errno::NOENT)?;
+        let new = Arc::new(remake()?);
+        let _old = self.fd.write().replace(new);
+        Ok(())
+    }
+
+    /// Also whether the file system is read-only.
+    pub fn space(&self) -> io::Result<(Space, bool)> {
+        let it = rustix::fs::fstatvfs(self.fd()?)?;
+        let [total, free] = [it.f_blocks, it.f_bavail].map(|n| n.saturating_mul(it.f_frsize));
+        let bytes = Supply { total, free };
+        let inodes = Supply {
+            total: it.f_files,
+            free: it.f_favail,
+        };
+        Ok((
+            Space { bytes, inodes },
+            it.f_flag.contains(StatVfsMountFlags::RDONLY),
+        ))
+    }
+
+    /// Writes a little, all the way to the disk.
+    pub fn probe(&self) -> io::Result<()> {
+        let file = self.open_name("probe", OFlags::WRONLY | OFlags::CREATE)?;
+        rustix::fs::unlinkat(self.fd()?, "probe", AtFlags::empty())?;
+        file.write_all_at(&[1; 4096], 0)?;
+        file.sync_data()
+    }
+
+    pub fn len(&self, unit: UnitId, part: Part) -> io::Result<u64> {
+        let found =
+            rustix::fs::statat(self.fd()?, file_name(unit, part), AtFlags::SYMLINK_NOFOLLOW)?;
+        Ok(found.st_size.unsigned_abs())
     }
 
     /// Oldest first.
@@ -74,7 +119,7 @@ impl Folder {
             rustix::fs::ResolveFlags::CACHED,
         );
         rustix::fs::openat2(
-            &*self.fd.read(),
+            self.fd().ok()?,
             file_name(unit, part),
             flags,
             Mode::empty(),
@@ -86,12 +131,8 @@ impl Folder {
     /// Whether a file of the unit is gone for certain.
     pub fn lacks(&self, unit: UnitId) -> bool {
         [Part::Data, Part::Toc].into_iter().any(|part| {
-            let found = rustix::fs::statat(
-                &*self.fd.read(),
-                file_name(unit, part),
-                AtFlags::SYMLINK_NOFOLLOW,
-            );
-            matches!(found, Err(Errno::NOENT))
+            self.len(unit, part)
+                .is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
         })
     }
 
@@ -107,12 +148,12 @@ impl Folder {
     pub fn create(&self, unit: UnitId, toc: &[u8], toc_len: u64) -> io::Result<()> {
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC;
         let create_data = || self.open_name(&file_name(unit, Part::Data), flags);
-        match (create_data(), &self.remake) {
-            (Err(error), Some(remake)) if error.kind() == io::ErrorKind::NotFound => {
-                *self.fd.write() = remake()?;
+        match create_data() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                self.remake()?;
                 create_data()?
             }
-            (created, _) => created?,
+            created => created?,
         };
         let table = self.open_name(&file_name(unit, Part::Toc), flags)?;
         table.write_all_at(toc, 0)?;
@@ -121,7 +162,7 @@ impl Folder {
 
     pub fn delete(&self, unit: UnitId) -> io::Result<()> {
         for part in [Part::Toc, Part::Data] {
-            match rustix::fs::unlinkat(&*self.fd.read(), file_name(unit, part), AtFlags::empty()) {
+            match rustix::fs::unlinkat(self.fd()?, file_name(unit, part), AtFlags::empty()) {
                 Ok(()) | Err(Errno::NOENT) => {}
                 Err(errno) => return Err(errno.into()),
             }
@@ -131,7 +172,7 @@ impl Folder {
 
     fn open_name(&self, name: &str, flags: OFlags) -> io::Result<File> {
         let flags = flags | OFlags::CLOEXEC | OFlags::NOFOLLOW | OFlags::NOATIME;
-        Ok(rustix::fs::openat(&*self.fd.read(), name, flags, Mode::RUSR | Mode::WUSR)?.into())
+        Ok(rustix::fs::openat(self.fd()?, name, flags, Mode::RUSR | Mode::WUSR)?.into())
     }
 }
 

@@ -5,6 +5,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use larder_keeper::{Holders, Parcel};
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags};
@@ -12,16 +13,42 @@ use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags};
 use super::folder::Folder;
 use crate::Error;
 
+const OPEN_PATIENCE: Duration = Duration::from_millis(500);
 const OVERLAYFS: u64 = 0x794c_7630;
 
 /// `blocks` in the cache folder, locked against other daemons.
 pub struct DiskHome {
     cache_dir: PathBuf,
-    folder: File,
+    /// `None` if the disk was lost or hung at the start.
+    folder: Option<File>,
+    stack_depth: u32,
 }
 
 impl DiskHome {
+    /// Fails unless the folder can be written to.
     pub fn open(cache_dir: &Path) -> Result<Self, Error> {
+        let home = Self::lock(cache_dir)?;
+        let tried = tempfile::tempfile_in(cache_dir.join("blocks"));
+        tried.map_err(|source| Error::cache_dir(cache_dir, source))?;
+        Ok(home)
+    }
+
+    /// For a daemon that has mounts to serve, whatever has become of its disk.
+    pub fn reopen(cache_dir: &Path) -> Self {
+        let (path, (answer, answered)) = (cache_dir.to_owned(), std::sync::mpsc::channel());
+        tokio::task::spawn_blocking(move || drop(answer.send(Self::lock(&path))));
+        let home = answered
+            .recv_timeout(OPEN_PATIENCE)
+            .ok()
+            .and_then(Result::ok);
+        home.unwrap_or_else(|| Self {
+            cache_dir: cache_dir.to_owned(),
+            folder: None,
+            stack_depth: 1,
+        })
+    }
+
+    fn lock(cache_dir: &Path) -> Result<Self, Error> {
         let unusable = |source| Error::cache_dir(cache_dir, source);
         let path = cache_dir.join("blocks");
         // Other users of the machine have no right to these bytes.
@@ -32,34 +59,31 @@ impl DiskHome {
             Err(TryLockError::WouldBlock) => return Err(Error::CacheDirInUse(cache_dir.into())),
             Err(TryLockError::Error(error)) => return Err(unusable(error)),
         }
-        tempfile::tempfile_in(&path).map_err(unusable)?;
-        let cache_dir = cache_dir.to_owned();
-        Ok(Self { cache_dir, folder })
+        let kind = rustix::fs::fstatfs(&folder).map(|usage| usage.f_type as u64);
+        Ok(Self {
+            cache_dir: cache_dir.to_owned(),
+            folder: Some(folder),
+            stack_depth: if kind == Ok(OVERLAYFS) { 2 } else { 1 },
+        })
     }
 
     pub fn folder(&self) -> io::Result<Folder> {
         let cache_dir = self.cache_dir.clone();
-        let remake = move || match cache_dir.is_dir() {
-            true => Ok(Self::open(&cache_dir)
-                .map_err(io::Error::other)?
-                .folder
-                .into()),
-            false => Err(io::ErrorKind::NotFound.into()),
+        let remake = move || {
+            let home = cache_dir.is_dir().then(|| Self::lock(&cache_dir));
+            let home = home.transpose().map_err(io::Error::other)?;
+            let folder = home.and_then(|home| home.folder);
+            Ok(folder.ok_or(io::ErrorKind::NotFound)?.into())
         };
-        Ok(Folder::new(self.folder.try_clone()?.into()).remade_by(remake))
-    }
-
-    /// What the file system has free.
-    pub fn free(&self) -> io::Result<u64> {
-        let usage = rustix::fs::fstatvfs(&self.folder)?;
-        Ok(usage.f_bavail.saturating_mul(usage.f_frsize))
+        let folder = self.folder.as_ref().map(File::try_clone).transpose()?;
+        let folder = folder.map_or_else(Folder::default, |it| Folder::new(it.into()));
+        Ok(folder.remade_by(remake))
     }
 
     /// How many file systems the mount is stacked on when it passes a file of this tier through.
     /// The kernel allows two, so asking for no more than is needed lets users put an overlay on top.
     pub fn stack_depth(&self) -> u32 {
-        let kind = rustix::fs::fstatfs(&self.folder).map(|usage| usage.f_type as u64);
-        if kind == Ok(OVERLAYFS) { 2 } else { 1 }
+        self.stack_depth
     }
 }
 
@@ -81,8 +105,10 @@ impl MemoryHome {
     /// The one that an earlier worker left with `holders`, unless the size has changed. The lock on
     /// `disk` makes the fallback's name ours alone.
     pub fn open(size: u64, disk: &DiskHome, holders: &Holders) -> io::Result<Self> {
-        let owner = disk.folder.metadata()?;
-        let name = format!("larder-{:x}-{:x}", owner.dev(), owner.ino());
+        let name = match disk.folder.as_ref().and_then(|it| it.metadata().ok()) {
+            Some(owner) => format!("larder-{:x}-{:x}", owner.dev(), owner.ino()),
+            None => format!("larder-{}", std::process::id()),
+        };
         let path = Path::new("/dev/shm").join(name);
         let note = memory_note(size);
         let left = holders.get(MEMORY_PARCEL).filter(|left| left.note == note);

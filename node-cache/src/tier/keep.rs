@@ -36,6 +36,7 @@ impl Tier {
         holder: Holder,
         mut wanted: impl Iterator<Item = (ObjectId, Range<u64>)>,
     ) -> u64 {
+        self.await_restore(super::RESTORE_PATIENCE);
         self.contents.lock().ledger.begin_census(holder);
         let (mut tallies, mut total) = (HashMap::new(), 0u64);
         while let batch = wanted.by_ref().take(BATCH).collect::<Vec<_>>()
@@ -90,6 +91,9 @@ impl Tier {
     }
 
     fn forget_missing(&self, units: impl Iterator<Item = UnitId>) {
+        if self.is_stalled() {
+            return;
+        }
         let mut missing: Vec<_> = units.filter(|&unit| self.folder.lacks(unit)).collect();
         if missing.is_empty() {
             return;

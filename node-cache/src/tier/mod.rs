@@ -6,6 +6,7 @@
 mod away;
 mod contents;
 mod folder;
+mod health;
 mod homes;
 mod keep;
 mod peek;
@@ -15,6 +16,7 @@ mod store;
 mod tests;
 mod toc;
 mod trim;
+mod watch;
 mod whole;
 
 use std::collections::HashMap;
@@ -22,29 +24,39 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::{Instant, SystemTime};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant, SystemTime};
 
 use bytes::Bytes;
 use larder_core::ObjectId;
 use larder_core::chunk::{self, CHUNK};
 use larder_core::eviction::{Holder, UnitId};
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use tokio::runtime::Handle;
 
 use self::contents::{Contents, Slot, Unit};
 use self::folder::{Folder, Part, read_exactly};
+use self::health::READ_PATIENCE;
 pub use self::homes::{DiskHome, MemoryHome};
 pub use self::store::{Chunks, Stored};
 use self::toc::SUM_LEN;
-use self::toc::checksum;
+pub use self::watch::Sharing;
 pub use self::whole::{Whole, WholeFile};
 use crate::metrics::TierMetrics;
 
 /// How many objects of a snapshot each unit holds.
 pub type Claims = HashMap<UnitId, usize>;
 
+/// How long a count of what is cached waits for the restore.
+pub const RESTORE_PATIENCE: Duration = Duration::from_secs(600);
+
 pub struct Tier {
     folder: Folder,
-    budget: u64,
+    budget: AtomicU64,
+    /// Whose threads wait for the disk in a reader's place. Memory needs none.
+    helpers: Option<Handle>,
+    /// With `contents`.
+    restored: Condvar,
     /// The least room that a write into a hole takes. A multiple of the chunk size.
     granule: u64,
     /// Never held across I/O: every read takes it.
@@ -64,17 +76,59 @@ impl Tier {
         granule: u64,
         metrics: TierMetrics,
     ) -> io::Result<Arc<Self>> {
-        let (contents, budget) = restore::restore(&folder, budget)?;
-        metrics.capacity.set(budget.try_into().unwrap_or(i64::MAX));
-        metrics.used.set(contents.ledger.used() as i64);
-        Ok(Arc::new(Self {
+        let tier = Self::new(folder, granule, None, metrics);
+        tier.restore(budget)?;
+        tier.contents.lock().health.is_restoring = false;
+        Ok(tier)
+    }
+
+    /// Returns at once, whatever the state of the disk, which is read in the background.
+    pub fn on_disk(folder: Folder, sharing: Sharing, metrics: TierMetrics) -> Arc<Self> {
+        let tier = Self::new(folder, CHUNK, Some(Handle::current()), metrics);
+        tier.watch(Some(sharing));
+        tier
+    }
+
+    fn new(
+        folder: Folder,
+        granule: u64,
+        helpers: Option<Handle>,
+        metrics: TierMetrics,
+    ) -> Arc<Self> {
+        let mut contents = Contents::new(0);
+        contents.health.is_restoring = true;
+        Arc::new(Self {
             folder,
-            budget,
+            budget: AtomicU64::new(0),
+            helpers,
+            restored: Condvar::new(),
             granule,
             contents: Mutex::new(contents),
             admission: Mutex::default(),
             metrics,
-        }))
+        })
+    }
+
+    pub fn watch(self: &Arc<Self>, sharing: Option<Sharing>) {
+        tokio::spawn(watch::watch(Arc::downgrade(self), sharing));
+    }
+
+    /// Blocks until what an earlier process left is in the books, or the disk turns out to be bad.
+    pub fn await_restore(&self, patience: Duration) {
+        let is_busy = |it: &mut Contents| it.health.is_restoring && !it.health.needs_probe();
+        self.restored
+            .wait_while_for(&mut self.contents.lock(), is_busy, patience);
+    }
+
+    pub fn takes_writes(&self) -> bool {
+        self.contents.lock().health.takes_writes()
+    }
+
+    fn set_budget(&self, budget: u64) {
+        self.budget.store(budget, Relaxed);
+        self.metrics
+            .capacity
+            .set(budget.try_into().unwrap_or(i64::MAX));
     }
 
     pub fn is_empty(&self) -> bool {
@@ -86,7 +140,7 @@ impl Tier {
     }
 
     pub fn budget(&self) -> u64 {
-        self.budget
+        self.budget.load(Relaxed)
     }
 
     pub fn used(&self) -> u64 {
@@ -96,9 +150,9 @@ impl Tier {
     /// The room that hydration may fill.
     pub fn spare(&self) -> u64 {
         let contents = self.contents.lock();
-        match contents.is_paused(Instant::now()) {
-            true => 0,
-            false => contents.ledger.spare(),
+        match contents.health.takes_writes() {
+            true => contents.ledger.spare(),
+            false => 0,
         }
     }
 
@@ -141,38 +195,65 @@ impl Tier {
         contents.ledger.leave(holder);
     }
 
-    /// Blocks. Gives `wanted`, checked, or `None` after forgetting whatever was wrong.
+    /// Blocks, but not for long. Gives `wanted`, checked, or `None` after forgetting whatever was wrong.
     pub fn read(
-        &self,
+        self: &Arc<Self>,
         holder: Holder,
         object: ObjectId,
         size: u64,
         wanted: Range<u64>,
     ) -> Option<Bytes> {
         let span = chunk::widen(&wanted, size);
-        let slot = {
-            let contents = self.contents.lock();
-            let slot = *contents.slots.get(&object)?;
-            let is_here = contents.run(object, &span) == (true, span.end);
-            self.touch(contents, holder, slot.unit);
-            is_here.then_some(slot)?
-        };
-        let files = self.open_unit(slot.unit)?;
-        let bytes = Bytes::from(self.read_checked(&files, object, slot, &span)?);
+        let slot = self.find(holder, object, &span)?;
+        // What the kernel has in memory costs no change of thread.
+        let peeked = self
+            .helpers
+            .as_ref()
+            .and_then(|_| self.peek_checked(object, slot, &span));
+        let bytes = peeked.map(|(bytes, _)| bytes).or_else(|| {
+            let span = span.clone();
+            self.within(READ_PATIENCE, move |tier| {
+                let files = tier.open_unit(slot.unit)?;
+                tier.read_checked(&files, object, slot, &span)
+                    .map(Bytes::from)
+            })?
+        })?;
         self.metrics.served(wanted.end - wanted.start);
         Some(bytes.slice((wanted.start - span.start) as usize..(wanted.end - span.start) as usize))
     }
 
+    /// Where the object is, if all of `span` is here. It counts as a use.
+    fn find(self: &Arc<Self>, holder: Holder, object: ObjectId, span: &Range<u64>) -> Option<Slot> {
+        let contents = self.contents.lock();
+        let slot = *contents.slots.get(&object)?;
+        let is_here = contents.run(object, span) == (true, span.end);
+        self.touch(contents, holder, slot.unit);
+        is_here.then_some(slot)
+    }
+
     /// Notes a use, and unlocks. The mtime of the unit's table tells the next process of it. The data
     /// file's would not do: passthrough takes a new ctime for a write.
-    fn touch(&self, mut contents: MutexGuard<'_, Contents>, holder: Holder, unit: UnitId) {
+    fn touch(
+        self: &Arc<Self>,
+        mut contents: MutexGuard<'_, Contents>,
+        holder: Holder,
+        unit: UnitId,
+    ) {
         let now = Instant::now();
         contents.ledger.touch(holder, unit, now);
-        let should_record = contents.ledger.should_record_use(unit, now);
+        if contents.health.is_stalled || !contents.ledger.should_record_use(unit, now) {
+            return;
+        }
         drop(contents);
-        if should_record && let Ok(toc) = self.folder.open(unit, Part::Toc) {
+        let tier = self.clone();
+        let record = move || {
             // The time only ranks the unit.
-            let _ = toc.set_modified(SystemTime::now());
+            let toc = tier.folder.open(unit, Part::Toc);
+            let _ = toc.and_then(|toc| toc.set_modified(SystemTime::now()));
+        };
+        match &self.helpers {
+            Some(runtime) => drop(runtime.spawn_blocking(record)),
+            None => record(),
         }
     }
 
@@ -207,11 +288,9 @@ impl Tier {
             .inspect_err(|error| self.failed(slot.unit, error))
             .ok()?;
         let mut is_sound = true;
-        let chunks = bytes
-            .chunks(CHUNK as usize)
-            .zip(sums.chunks(SUM_LEN as usize));
-        for ((chunk, sum), number) in chunks.zip(numbers) {
-            if checksum(object, number, chunk) != sum {
+        let found = chunk::sums(object, numbers.start, bytes.chunks(CHUNK as usize));
+        for ((found, sum), number) in found.zip(sums.chunks(SUM_LEN as usize)).zip(numbers) {
+            if found != sum {
                 let mut contents = self.contents.lock();
                 // A copy that was cut out under a reader is no fault.
                 if !contents.has_freed(object, number) {
@@ -236,7 +315,15 @@ impl Tier {
         if self.contents.lock().units.contains_key(&unit) {
             self.metrics.errors.inc();
             tracing::warn!(tier = self.metrics.name, %error, "cannot read a cache file");
-            if !is_our_fault {
+            let mut contents = self.contents.lock();
+            let is_cut = error.kind() == io::ErrorKind::UnexpectedEof;
+            // The kernel goes on reading an open file, so that very file must be mended.
+            let stays = is_cut && contents.ledger.pins(unit) > 0 && contents.empty(unit);
+            if Errno::from_io_error(error) == Some(Errno::IO) {
+                contents.health.fail(error, Instant::now());
+            }
+            drop(contents);
+            if !is_our_fault && !stays {
                 self.delete(&[unit]);
             }
         }
@@ -248,10 +335,15 @@ impl Tier {
         units.iter().for_each(|&unit| contents.forget_unit(unit));
         self.metrics.used.set(contents.ledger.used() as i64);
         drop(contents);
-        for error in units
-            .iter()
-            .filter_map(|&unit| self.folder.delete(unit).err())
-        {
+        for &unit in units {
+            let Err(error) = self.folder.delete(unit) else {
+                continue;
+            };
+            // Its room is not free, so nothing more is written until it is.
+            let mut contents = self.contents.lock();
+            contents.undeleted.push(unit);
+            contents.health.fail(&error, Instant::now());
+            drop(contents);
             self.metrics.errors.inc();
             tracing::warn!(tier = self.metrics.name, %error, "cannot delete a cache file");
         }

@@ -5,8 +5,9 @@ use std::os::unix::fs::MetadataExt;
 use std::time::{Instant, SystemTime};
 
 use larder_core::chunk::{CHUNK, SMALL};
-use larder_core::eviction::{Ledger, UnitId};
+use larder_core::eviction::UnitId;
 
+use super::Tier;
 use super::contents::{Contents, Large, Slot, Unit};
 use super::folder::{Folder, Part};
 use super::store::{UNIT_OVERHEAD, chunk_cost};
@@ -21,44 +22,51 @@ struct Left {
     last_use: SystemTime,
 }
 
-/// Deletes units that cannot be read, and the longest idle of the rest if the budget has shrunk.
-/// Also returns the budget.
-pub fn restore(folder: &Folder, budget: impl FnOnce(u64) -> u64) -> io::Result<(Contents, u64)> {
-    let (mut contents, mut found, mut doomed) = (Contents::new(0), Vec::new(), Vec::new());
-    // In the order of their making, so that of two copies of an object the later one counts.
-    for unit in folder.units()? {
-        contents.next_unit = UnitId(unit.0 + 1);
-        match load(folder, unit, &mut contents) {
-            Ok(left) if contents.units.contains_key(&unit) => found.push(left),
-            Ok(_) => doomed.push(unit),
-            Err(error) => {
-                tracing::warn!(unit = unit.0, %error, "dropping a cache file that cannot be read");
-                doomed.push(unit);
+impl Tier {
+    /// Blocks. Deletes units that cannot be read, and the longest idle of the rest if the budget has
+    /// shrunk. The tier holds nothing before, and its mounts and keepers stay.
+    pub(super) fn restore(&self, budget: impl FnOnce(u64) -> u64) -> io::Result<()> {
+        let folder = &self.folder;
+        let (mut contents, mut found, mut doomed) = (Contents::new(0), Vec::new(), Vec::new());
+        // In the order of their making, so that of two copies of an object the later one counts.
+        for unit in folder.units()? {
+            contents.next_unit = UnitId(unit.0 + 1);
+            match load(folder, unit, &mut contents) {
+                Ok(left) if contents.units.contains_key(&unit) => found.push(left),
+                Ok(_) => doomed.push(unit),
+                Err(error) => {
+                    tracing::warn!(unit = unit.0, %error, "dropping a cache file that cannot be read");
+                    doomed.push(unit);
+                }
             }
         }
+        let budget = budget(found.iter().map(|left| left.on_disk).sum());
+        self.set_budget(budget);
+        found.sort_by_key(|left| left.last_use);
+        let (left, _admission) = (contents, self.admission.lock());
+        let mut contents = self.contents.lock();
+        (contents.slots, contents.units, contents.ends) = (left.slots, left.units, left.ends);
+        contents.next_unit = contents.next_unit.max(left.next_unit);
+        contents.ledger.set_budget(budget);
+        let (now, wall_clock) = (Instant::now(), SystemTime::now());
+        for Left {
+            unit,
+            cost,
+            last_use,
+            ..
+        } in found
+        {
+            doomed.extend(contents.ledger.restore(unit, cost));
+            let idle = wall_clock.duration_since(last_use).unwrap_or_default();
+            contents
+                .ledger
+                .backdate(unit, now.checked_sub(idle).unwrap_or(now));
+        }
+        doomed.iter().for_each(|&unit| contents.forget_unit(unit));
+        drop(contents);
+        self.delete(&doomed);
+        Ok(())
     }
-    let budget = budget(found.iter().map(|left| left.on_disk).sum());
-    contents.ledger = Ledger::new(budget);
-    found.sort_by_key(|left| left.last_use);
-    let (now, wall_clock) = (Instant::now(), SystemTime::now());
-    for Left {
-        unit,
-        cost,
-        last_use,
-        ..
-    } in found
-    {
-        doomed.extend(contents.ledger.restore(unit, cost));
-        let idle = wall_clock.duration_since(last_use).unwrap_or_default();
-        contents
-            .ledger
-            .backdate(unit, now.checked_sub(idle).unwrap_or(now));
-    }
-    for unit in doomed {
-        contents.forget_unit(unit);
-        folder.delete(unit)?;
-    }
-    Ok((contents, budget))
 }
 
 fn load(folder: &Folder, unit: UnitId, contents: &mut Contents) -> io::Result<Left> {
@@ -81,6 +89,7 @@ fn load(folder: &Folder, unit: UnitId, contents: &mut Contents) -> io::Result<Le
             if is_complete && is_pack(contents.units.entry(unit).or_insert(Unit::Pack { members }))
             {
                 contents.publish(record.object, slot, 0..0);
+                contents.written(slot, record.size);
             }
         } else if at == HEADER.len() as u64 && record.data_at == 0 && !present.is_empty() {
             cost += present
@@ -91,6 +100,8 @@ fn load(folder: &Folder, unit: UnitId, contents: &mut Contents) -> io::Result<Le
             contents.units.insert(unit, Unit::Large(large));
             contents.slots.insert(record.object, slot);
             contents.publish(record.object, slot, present.iter().copied());
+            let end = present.last().map_or(0, |last| (last + 1) * CHUNK);
+            contents.written(slot, end.min(record.size));
         }
     })?;
     let on_disk = (data.blocks() + toc.blocks()) * 512;

@@ -4,7 +4,7 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use bytes::Bytes;
 use larder_core::ObjectId;
@@ -14,14 +14,13 @@ use rustix::fs::FallocateFlags;
 
 use super::contents::{Contents, Large, OpenPack, Slot, Unit};
 use super::folder::{Part, write_all};
+use super::health::WRITE_PATIENCE;
 use super::toc::{HEADER, Record, SUM_LEN, Sum};
 use super::{Pin, Tier};
 
 /// What a unit costs beside its bytes: the last block of both files, and the file system's records.
 pub const UNIT_OVERHEAD: u64 = 16 << 10;
 const MAX_PACK: u64 = 16 << 20;
-/// A full or broken disk is left alone for this long, and reads go on without it.
-const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(10);
 
 /// Whole chunks of one object. For a small object, all of them.
 pub struct Chunks<'a> {
@@ -48,8 +47,37 @@ struct Placement {
 }
 
 impl Tier {
-    /// Blocks.
+    /// Blocks, but not for long.
     pub fn store(self: &Arc<Self>, holder: Holder, chunks: &Chunks<'_>, need: Need) -> Stored {
+        let (object, size, span) = (chunks.object, chunks.size, chunks.span.clone());
+        let (bytes, sums) = (chunks.bytes.to_vec(), chunks.sums.to_vec());
+        let store = move |tier: &Arc<Self>| {
+            let (bytes, sums) = (&bytes[..], &sums[..]);
+            tier.store_now(
+                holder,
+                &Chunks {
+                    object,
+                    size,
+                    span,
+                    bytes,
+                    sums,
+                },
+                need,
+            )
+        };
+        let stored = self
+            .takes_writes()
+            .then(|| self.within(WRITE_PATIENCE, store));
+        let stored = stored.flatten().unwrap_or(Stored::Refused);
+        if stored == Stored::Refused {
+            self.metrics
+                .refused
+                .inc_by(chunks.span.end - chunks.span.start);
+        }
+        stored
+    }
+
+    fn store_now(self: &Arc<Self>, holder: Holder, chunks: &Chunks<'_>, need: Need) -> Stored {
         let len = chunks.span.end - chunks.span.start;
         let stored = self.reserve(holder, chunks, need).and_then(|reserved| {
             let Some((slot, _pin)) = reserved else {
@@ -58,26 +86,25 @@ impl Tier {
             self.write(slot, chunks)?;
             self.metrics.written.inc_by(len);
             let numbers = chunk::numbers(&chunks.span);
-            let is_whole = self.contents.lock().publish(chunks.object, slot, numbers);
+            let mut contents = self.contents.lock();
+            contents.written(slot, chunks.span.end);
+            let is_whole = contents.publish(chunks.object, slot, numbers);
+            drop(contents);
             Ok(if is_whole {
                 Stored::MadeWhole
             } else {
                 Stored::Kept
             })
         });
-        let stored = stored.unwrap_or_else(|error| {
+        stored.unwrap_or_else(|error| {
             self.metrics.errors.inc();
             tracing::warn!(tier = self.metrics.name, %error, "cannot write to the cache");
             let mut contents = self.contents.lock();
-            contents.paused_until = Some(Instant::now() + PAUSE_AFTER_FAILURE);
+            contents.health.fail(&error, Instant::now());
             // Records after a missing one would be lost at the next start.
             contents.close_packs(holder);
             Stored::Refused
-        });
-        if stored == Stored::Refused {
-            self.metrics.refused.inc_by(len);
-        }
-        stored
+        })
     }
 
     fn reserve(
@@ -88,7 +115,7 @@ impl Tier {
     ) -> io::Result<Option<(Slot, Pin)>> {
         let (_admission, now) = (self.admission.lock(), Instant::now());
         let mut contents = self.contents.lock();
-        if contents.is_paused(now) {
+        if !contents.health.takes_writes() {
             return Ok(None);
         }
         let before = contents.ledger.used();
@@ -138,6 +165,9 @@ impl Tier {
         loop {
             let place = self.place(contents, (holder, need), chunks);
             let unit = place.slot.unit;
+            if place.is_new_unit && contents.units.len() as u64 >= contents.max_units {
+                return (None, doomed);
+            }
             if need != Need::Away {
                 contents.settle(unit, self.room_for(chunks));
             }
@@ -168,7 +198,7 @@ impl Tier {
         };
         let (existing, cost, first_cost) = if chunks.size <= SMALL {
             // A pack is evicted whole, so it is a small part of even a small tier.
-            let limit = (self.budget / 16).min(MAX_PACK);
+            let limit = (self.budget() / 16).min(MAX_PACK);
             let fits =
                 |pack: &&OpenPack| u64::from(pack.data_len + pack.toc_len) + chunks.size <= limit;
             let pack = contents.open_packs.get(&(holder, need == Need::Away));

@@ -14,7 +14,7 @@ use std::io::{self, Read};
 
 use larder_core::ObjectId;
 use larder_core::chunk::CHUNK;
-pub use larder_core::chunk::{SUM_LEN, Sum, checksum};
+pub use larder_core::chunk::{SUM_LEN, Sum};
 
 pub const HEADER: &[u8; 8] = b"\x01LARDTOC";
 const RECORD_HEAD_LEN: u64 = 32;
@@ -83,6 +83,8 @@ fn next<const N: usize>(input: &mut impl Read) -> io::Result<Option<[u8; N]>> {
 
 #[cfg(test)]
 mod tests {
+    use larder_core::chunk::checksum;
+
     use super::*;
 
     const OBJECT: [u8; 16] = *b"0123456789abcdef";

@@ -10,7 +10,7 @@ use super::contents::Contents;
 impl Tier {
     /// Blocks. One unit at a time, so that readers and writers get their turns.
     pub fn trim(&self, rules: &Rules) {
-        loop {
+        while self.takes_writes() {
             let admission = self.admission.lock();
             let mut contents = self.contents.lock();
             let Some((unit, bytes, cause)) = contents.ledger.trim(rules, Instant::now()) else {

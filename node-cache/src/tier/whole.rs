@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 
 use super::contents::Slot;
 use super::folder::Part;
+use super::health::READ_PATIENCE;
 use super::{Pin, Tier};
 
 /// Small enough to stay in the processor's cache between the read and the checksum.
@@ -80,7 +81,10 @@ impl Tier {
     /// `None` unless every chunk of a large object is in this tier.
     pub fn whole(self: &Arc<Self>, holder: Holder, object: ObjectId, size: u64) -> Option<Whole> {
         let check = self.check(holder, object, size)?;
-        let file = self.folder.open(check.slot.unit, Part::Data).ok();
+        let unit = check.slot.unit;
+        let open = move |tier: &Arc<Self>| tier.folder.open(unit, Part::Data).ok();
+        let known = self.folder.open_if_known(unit, Part::Data).map(File::from);
+        let file = known.or_else(|| self.within(READ_PATIENCE, open)?);
         Some(match file.filter(|file| check.has_passed(file)) {
             Some(file) => Whole::Checked(check.approve(file)),
             None => Whole::Unchecked(check),
@@ -89,6 +93,9 @@ impl Tier {
 
     fn check(self: &Arc<Self>, holder: Holder, object: ObjectId, size: u64) -> Option<Check> {
         let mut contents = self.contents.lock();
+        if contents.health.is_stalled {
+            return None;
+        }
         let slot = *contents.slots.get(&object)?;
         let (unit, large) = contents.large(object)?;
         let verdict = (large.is_whole() && large.size == size).then(|| large.verdict.clone())?;
@@ -120,12 +127,34 @@ impl Check {
         }
         let stamp = Stamp::of(&files.data).ok()?;
         if stamp.len != self.size {
-            tier.failed(self.slot.unit, &io::Error::other("it has the wrong length"));
+            let unit = self.slot.unit;
+            // The kernel goes on reading an open file, so that very file must be mended.
+            let is_open = tier.contents.lock().ledger.pins(unit) > 1;
+            let cut = || {
+                tier.folder
+                    .open_to_write(unit, Part::Data)?
+                    .set_len(self.size)
+            };
+            if is_open && stamp.len < self.size {
+                tier.failed(unit, &io::ErrorKind::UnexpectedEof.into());
+            } else if !is_open || cut().is_err() {
+                tier.failed(unit, &io::Error::other("it has the wrong length"));
+            }
             return None;
         }
+        let mut is_sound = true;
         for at in (0..self.size).step_by(CHECK_STEP as usize) {
             let span = at..self.size.min(at + CHECK_STEP);
-            tier.read_checked(&files, self.object, self.slot, &span)?;
+            if !tier.run(self.object, &span).0 {
+                return None;
+            }
+            // All the damage is found in one go, so that it is mended in one.
+            is_sound &= tier
+                .read_checked(&files, self.object, self.slot, &span)
+                .is_some();
+        }
+        if !is_sound {
+            return None;
         }
         *self.verdict.passed.lock() = Some(stamp);
         self.has_passed(&files.data)

@@ -13,6 +13,7 @@ use larder_proto::operator::{Tier, TierUsage};
 const SILENT_AFTER: Duration = Duration::from_secs(15);
 /// Long enough for a daemon's pod to be replaced, so that this moves no share.
 pub const GONE_AFTER: Duration = Duration::from_secs(120);
+const MAX_FAULT: usize = 512;
 const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 
 pub type Labels = BTreeMap<String, String>;
@@ -34,6 +35,8 @@ pub struct Member {
     pub memory: Option<u64>,
     /// Of both tiers.
     pub used: u64,
+    /// Of the first tier that has one.
+    pub fault: Option<String>,
 }
 
 #[derive(Default)]
@@ -89,7 +92,7 @@ impl Roster {
             self.daemons.remove(node);
             return;
         }
-        let of = |tier| tiers.iter().find(|it| it.tier() == tier).copied();
+        let of = |tier| tiers.iter().find(|it| it.tier() == tier).cloned();
         let tiers = Some(
             [Tier::Disk, Tier::Memory]
                 .into_iter()
@@ -132,7 +135,10 @@ impl Roster {
             };
             let used = daemon.tiers.iter().flatten().map(|it| it.used_bytes);
             let is_fresh = daemon.tiers.is_some() && now < daemon.heard + SILENT_AFTER;
+            let mut tiers = daemon.tiers.iter().flatten();
+            let faulty = tiers.find(|it| !it.fault.is_empty());
             Some(Member {
+                fault: faulty.map(|it| it.fault.chars().take(MAX_FAULT).collect()),
                 name: name.clone(),
                 labels: labels.clone(),
                 presence: if is_fresh {

@@ -1,5 +1,6 @@
 //! Regions: their nodes, what those use, and the way to their stores.
 
+mod disks;
 mod evictions;
 mod members;
 mod settings;

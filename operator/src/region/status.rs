@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use larder_core::ByteSize;
 use larder_core::blocks::ShelfId;
-use larder_crds::{READY, Region, RegionDataset, RegionStatus, WITHIN_CAPACITY};
+use larder_crds::{DISKS_HEALTHY, READY, Region, RegionDataset, RegionStatus, WITHIN_CAPACITY};
 
 use super::Member;
 use crate::dataset::whole_seconds;
@@ -169,7 +169,12 @@ fn conditions(
         }
         (None, _) => earlier(WITHIN_CAPACITY),
     };
-    [ready].into_iter().chain(within).collect()
+    let disks = match super::disks::verdict(seen.members) {
+        _ if seen.members.is_empty() => None,
+        Some((status, reason, message)) => Some(condition(DISKS_HEALTHY, status, reason, &message)),
+        None => earlier(DISKS_HEALTHY),
+    };
+    [ready].into_iter().chain(within).chain(disks).collect()
 }
 
 /// How long after the last write `new` may be written. A larger status is written more seldom.

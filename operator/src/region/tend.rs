@@ -33,6 +33,7 @@ struct Tender {
     keeper: Option<(SourceSpec, Keeper)>,
     secret: Option<SecretRead>,
     written: Option<Instant>,
+    told: super::disks::Told,
 }
 
 struct SecretRead {
@@ -48,6 +49,7 @@ pub async fn run(cx: Arc<Context>, name: String, site: Arc<Site>) {
         keeper: None,
         secret: None,
         written: None,
+        told: super::disks::Told::default(),
     };
     loop {
         if let Some(region) = tender.cx.regions.get(&name) {
@@ -70,6 +72,9 @@ impl Tender {
         let trouble = self.connect(&region, settings).await.err();
 
         let members = cx.regions.members(&region.name_any());
+        for (node, notice) in self.told.news(&members) {
+            cx.events.publish(&node, notice);
+        }
         let keeper = self.keeper.as_ref().map(|(_, keeper)| keeper);
         let usage = keeper.and_then(Keeper::usage);
         let has_data = |shelf| match &usage {

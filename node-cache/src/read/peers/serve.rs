@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use larder_core::chunk::{CHUNK, SMALL, Sum};
+use larder_core::chunk::{self, SMALL, Sum};
 use larder_core::eviction::Holder;
 use larder_core::index::EntryId;
 use larder_core::referral::{Referrals, SERVING_BYTES, SERVING_REQUESTS};
@@ -156,9 +156,13 @@ impl Session<'_> {
         let lease = self
             .cache
             .pool(self.purpose())
-            .lease(want.span.end - want.span.start);
+            .lease(self.holder(), want.span.end - want.span.start);
         let lease = waiting(reply, lease).await?;
         Ok(self.find(want, lease).unwrap_or(Err(Frame::Lacks)))
+    }
+
+    fn holder(&self) -> Holder {
+        self.snapshot.as_ref().map_or(NOBODY, |it| it.holder)
     }
 
     /// A deputy has memory of its own, since a home that holds some of its own may be waiting for it.
@@ -298,7 +302,7 @@ impl Session<'_> {
         want: &Want,
         span: Range<u64>,
     ) -> Option<(Vec<Bytes>, Vec<Sum>)> {
-        let holder = self.snapshot.as_ref().map_or(NOBODY, |it| it.holder);
+        let holder = self.holder();
         let (tier, object, size) = (tier.clone(), want.object, want.size);
         // A small file is answered in one step.
         let end = if size <= SMALL {
@@ -312,10 +316,7 @@ impl Session<'_> {
         let bytes = tokio::task::spawn_blocking(move || tier.read(holder, object, size, span))
             .await
             .ok()??;
-        let chunks = bytes
-            .chunks(CHUNK as usize)
-            .map(|chunk| bytes.slice_ref(chunk));
-        Some((chunks.collect(), Vec::new()))
+        Some((chunk::split(&bytes).collect(), Vec::new()))
     }
 }
 

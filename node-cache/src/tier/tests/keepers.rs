@@ -13,7 +13,7 @@ fn keep(tier: &Arc<Tier>, seed: u64, size: u64, span: Range<u64>) -> bool {
     store_as(tier, (KEEPER, Need::Kept), seed, size, span) != Stored::Refused
 }
 
-fn census(tier: &Tier, wanted: impl IntoIterator<Item = (u64, Range<u64>)>) -> u64 {
+fn census(tier: &Arc<Tier>, wanted: impl IntoIterator<Item = (u64, Range<u64>)>) -> u64 {
     tier.join_keeper(KEEPER);
     let wanted = wanted.into_iter().map(|(seed, range)| (id(seed), range));
     tier.census(KEEPER, wanted)

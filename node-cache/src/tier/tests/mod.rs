@@ -4,7 +4,7 @@ mod keepers;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use larder_core::chunk::SMALL;
+use larder_core::chunk::{SMALL, checksum};
 use larder_core::eviction::Need;
 use larder_testbed::content;
 use prometheus_client::registry::Registry;
@@ -59,7 +59,7 @@ fn store_as(
 }
 
 /// Whether the tier has the range. Wrong bytes fail the test.
-fn has(tier: &Tier, seed: u64, size: u64, range: Range<u64>) -> bool {
+fn has(tier: &Arc<Tier>, seed: u64, size: u64, range: Range<u64>) -> bool {
     let expected = content::at(seed, range.start, (range.end - range.start) as usize);
     let read = tier.read(HOLDER, id(seed), size, range);
     read.inspect(|bytes| assert!(*bytes == expected)).is_some()

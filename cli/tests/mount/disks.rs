@@ -1,0 +1,173 @@
+//! Reads go on whatever happens to the cache's disk, and the tier recovers when the disk does.
+
+use std::fs::File;
+use std::path::Path;
+use std::process::Command;
+
+use larder_testbed::{LarderMount, content, wait_until};
+
+use crate::bucket::{Bucket, DEADLINE, MIB, metric};
+
+/// A small file system of the test's own.
+struct Disk(tempfile::TempDir);
+
+fn run(command: &mut Command) {
+    assert!(command.status().unwrap().success(), "{command:?}");
+}
+
+impl Disk {
+    fn new(options: &str) -> Self {
+        let disk = Self(tempfile::tempdir().unwrap());
+        disk.mount(options);
+        disk
+    }
+
+    fn mount(&self, options: &str) {
+        let arguments = ["-t", "tmpfs", "-o", options, "tmpfs"];
+        run(Command::new("mount").args(arguments).arg(self.path()));
+    }
+
+    fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    fn serve(&self, bucket: &Bucket) -> LarderMount {
+        let arguments = ["--keep-free-percent", "20", "--memory-size", "0"];
+        let command = bucket.command().cache_dir(self.path());
+        command.args(arguments).start()
+    }
+}
+
+impl Drop for Disk {
+    fn drop(&mut self) {
+        let _ = Command::new("umount").arg("-l").arg(self.path()).status();
+    }
+}
+
+fn of_disk(mount: &LarderMount, name: &str) -> u64 {
+    metric(mount, name, &[("tier", "disk")])
+}
+
+fn await_fault(mount: &LarderMount, words: &str) {
+    wait_until(DEADLINE, || mount.stderr().contains(words));
+    assert_eq!(of_disk(mount, "larder_tier_faulty"), 1);
+}
+
+fn await_recovery(bucket: &Bucket, mount: &LarderMount) {
+    wait_until(DEADLINE, || of_disk(mount, "larder_tier_faulty") == 0);
+    bucket.epoch(mount, 8);
+    assert_eq!(bucket.epoch(mount, 9), 0);
+}
+
+#[test]
+fn the_tier_gives_room_back_when_others_fill_the_disk() {
+    let (bucket, disk) = (Bucket::new(12, MIB), Disk::new("size=40m"));
+    let mount = disk.serve(&bucket);
+    bucket.epoch(&mount, 1);
+    let other = disk.path().join("other");
+    std::fs::write(&other, vec![1; 26 * MIB]).unwrap();
+    await_fault(&mount, "too full");
+    wait_until(DEADLINE, || {
+        let usage = rustix::fs::statvfs(disk.path()).unwrap();
+        usage.f_bavail * 5 >= usage.f_blocks
+    });
+    assert!(bucket.epoch(&mount, 2) > 0);
+    std::fs::remove_file(other).unwrap();
+    await_recovery(&bucket, &mount);
+}
+
+#[test]
+fn a_disk_that_is_short_of_inodes_keeps_some_free() {
+    let (bucket, disk) = (Bucket::new(12, MIB), Disk::new("size=40m,nr_inodes=20"));
+    let mount = disk.serve(&bucket);
+    bucket.epoch(&mount, 1);
+    await_fault(&mount, "short of inodes");
+    assert!(rustix::fs::statvfs(disk.path()).unwrap().f_favail >= 4);
+    disk.mount("remount,nr_inodes=1000");
+    await_recovery(&bucket, &mount);
+}
+
+#[test]
+fn a_worker_restarts_on_a_read_only_disk_and_serves_what_it_holds() {
+    let (bucket, disk) = (Bucket::new(4, MIB), Disk::new("size=40m"));
+    let mount = disk.serve(&bucket);
+    bucket.check(mount.path(), 0);
+    crate::bucket::settle(&mount);
+    disk.mount("remount,ro");
+    mount.kill_worker();
+    bucket.read_all(&mount, 1);
+    await_fault(&mount, "read-only");
+    bucket.server.reset_counts();
+    mount.drop_page_cache();
+    bucket.check(mount.path(), 0);
+    assert_eq!(bucket.server.counts().body_bytes, 0);
+    disk.mount("remount,rw");
+    await_recovery(&bucket, &mount);
+}
+
+#[test]
+fn a_worker_restarts_without_its_disk_and_takes_the_next_one() {
+    let (bucket, disk) = (Bucket::new(4, MIB), Disk::new("size=40m"));
+    let mount = disk.serve(&bucket);
+    bucket.epoch(&mount, 1);
+    run(Command::new("umount").arg("-l").arg(disk.path()));
+    disk.mount("ro,size=40m");
+    mount.kill_worker();
+    bucket.read_all(&mount, 2);
+    await_fault(&mount, "is lost");
+    disk.mount("remount,rw");
+    await_recovery(&bucket, &mount);
+}
+
+#[test]
+fn cut_files_are_noticed_without_a_read_and_garbage_is_never_served() {
+    let (bucket, disk) = (Bucket::new(4, 100_000), Disk::new("size=40m"));
+    let mut mount = disk.serve(&bucket);
+    let files = || {
+        let files = disk.path().join("blocks").read_dir().unwrap();
+        files.map(|file| file.unwrap().path())
+    };
+    bucket.epoch(&mount, 1);
+    for path in files() {
+        let _ = File::options()
+            .write(true)
+            .open(path)
+            .map(|it| it.set_len(9));
+    }
+    wait_until(DEADLINE, || of_disk(&mount, "larder_tier_used_bytes") == 0);
+    assert_eq!(bucket.epoch(&mount, 2), bucket.bytes());
+    mount.terminate();
+    for path in files() {
+        let len = path.metadata().unwrap().len() as usize;
+        std::fs::write(path, content::bytes(99, len)).unwrap();
+    }
+    assert_eq!(bucket.epoch(&disk.serve(&bucket), 3), bucket.bytes());
+}
+
+/// Writes to the disk hang until this is dropped.
+struct Frozen<'a>(&'a Disk);
+
+impl Drop for Frozen<'_> {
+    fn drop(&mut self) {
+        let thaw = ["-u".as_ref(), self.0.path()];
+        let _ = Command::new("fsfreeze").args(thaw).status();
+    }
+}
+
+#[test]
+fn a_hung_disk_is_passed_over_until_it_answers() {
+    let (bucket, disk) = (Bucket::new(8, MIB), Disk(tempfile::tempdir().unwrap()));
+    let image = tempfile::NamedTempFile::new().unwrap();
+    image.as_file().set_len(64 << 20).unwrap();
+    run(Command::new("mkfs.ext4").arg("-q").arg(image.path()));
+    let paths = [image.path(), disk.path()];
+    run(Command::new("mount").arg("-oloop").args(paths));
+    let mount = disk.serve(&bucket);
+    let frozen = Frozen(&disk);
+    run(Command::new("fsfreeze").arg("-f").arg(disk.path()));
+    bucket.read_all(&mount, 1);
+    await_fault(&mount, "slow or hung");
+    bucket.read_all(&mount, 2);
+    drop(frozen);
+    await_recovery(&bucket, &mount);
+}
