@@ -8,11 +8,11 @@ mod metrics;
 mod mount;
 mod node;
 mod operator;
+mod output;
 mod prefetch;
 mod signals;
 mod tuning;
 
-use std::io::IsTerminal;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -68,12 +68,13 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
-    log_to_stderr(cli.log_level);
+    output::redact_panics();
+    let cli = Cli::try_parse().unwrap_or_else(|error| output::exit_with_usage(&error));
+    output::log_to_stderr(cli.log_level);
     match start(cli.command) {
         Ok(code) => code,
         Err(error) => {
-            eprintln!("larder: {error:#}");
+            output::print(&format!("larder: {error:#}\n"));
             ExitCode::FAILURE
         }
     }
@@ -117,19 +118,4 @@ fn run(command: Command, parent: Option<&'static Parent>) -> anyhow::Result<()> 
     });
     runtime.shutdown_timeout(SHUTDOWN_LIMIT);
     result
-}
-
-/// Libraries stay at `warn`: their debug output can hold credentials.
-fn log_to_stderr(level: LevelFilter) {
-    use tracing_subscriber::prelude::*;
-    let filter = tracing_subscriber::filter::Targets::new()
-        .with_default(level.min(LevelFilter::WARN))
-        .with_target("larder", level);
-    let lines = tracing_subscriber::fmt::layer()
-        .with_writer(std::io::stderr)
-        .with_target(!std::io::stderr().is_terminal());
-    tracing_subscriber::registry()
-        .with(lines)
-        .with(filter)
-        .init();
 }

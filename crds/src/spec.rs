@@ -8,11 +8,13 @@
     reason = "clippy takes two printer columns of one type for a repeat"
 )]
 
+use std::time::Duration;
+
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::DatasetStatus;
+use crate::{DatasetStatus, InvalidValue};
 
 /// Where the files are, and which of them to take.
 #[derive(CustomResource, KubeSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
@@ -79,6 +81,14 @@ pub struct DatasetSpec {
         .message("write whole hours, minutes or seconds above zero, such as 24h, 1h30m or 90s; to never refresh, leave refreshInterval out"))]
     pub refresh_interval: Option<String>,
 
+    /// How long a read waits for a source that fails before it gets EIO, such as 30s or 2h. The
+    /// default is 15m. A change reaches running pods.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 32))]
+    #[x_kube(validation = Rule::new(crate::value::DURATION_RULE)
+        .message("write whole hours, minutes or seconds above zero, such as 2h, 15m or 30s"))]
+    pub read_timeout: Option<String>,
+
     /// Pins a snapshot, by an id from the status. A pinned Dataset is never refreshed.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 128))]
@@ -91,6 +101,14 @@ pub struct DatasetSpec {
     #[x_kube(validation = Rule::new("self == oldSelf")
         .message("access cannot change; make another Dataset"))]
     pub access: Access,
+}
+
+impl DatasetSpec {
+    pub fn read_timeout(&self) -> Result<Option<Duration>, InvalidValue> {
+        let text = self.read_timeout.as_deref();
+        text.map(|text| crate::value::duration("spec.readTimeout", text))
+            .transpose()
+    }
 }
 
 #[derive(KubeSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::SourceUrl;
+use crate::{SourceUrl, redact};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ErrorKind {
@@ -22,17 +22,45 @@ pub enum ErrorKind {
     TooLarge,
 }
 
+/// What has come of an error for a mount's readers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Effect {
+    Failed,
+    /// They wait for it to pass.
+    Waiting,
+    /// Nothing yet: earlier credentials stand in.
+    Masked,
+}
+
+/// Its message has passed through [`redact()`].
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
     kind: ErrorKind,
+    effect: Effect,
     message: Arc<str>,
 }
 
 impl Error {
-    pub(crate) fn new(kind: ErrorKind, message: impl Into<Arc<str>>) -> Self {
-        let message = message.into();
-        Self { kind, message }
+    pub fn new(kind: ErrorKind, message: impl Into<Arc<str>>) -> Self {
+        Self {
+            kind,
+            effect: Effect::Failed,
+            message: redact(&message.into()).into(),
+        }
+    }
+
+    /// One of the same kind.
+    pub fn retold(&self, effect: Effect, message: String) -> Self {
+        Self {
+            effect,
+            ..Self::new(self.kind, message)
+        }
+    }
+
+    pub fn effect(&self) -> Effect {
+        self.effect
     }
 
     pub(crate) fn invalid(message: impl Into<Arc<str>>) -> Self {

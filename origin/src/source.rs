@@ -3,11 +3,13 @@
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use larder_core::PathFilter;
+use parking_lot::Mutex;
 
-use crate::bucket::{self, Bucket};
+use crate::bucket::{self, Bucket, Patience};
 use crate::error::quoted;
 use crate::folder::{self, Folder};
 use crate::list::Query;
@@ -16,8 +18,11 @@ use crate::sample;
 use crate::spec::Role;
 use crate::{Credentials, Error, ObjectRef, SourceSpec, SourceUrl, Urgency, dialect, list};
 
+pub const DEFAULT_READ_TIMEOUT: Duration = Duration::from_secs(15 * 60);
+
+/// Its clones share their credentials and their read timeout.
 #[derive(Clone)]
-pub struct Source(Place);
+pub struct Source(Place, Arc<Mutex<Duration>>);
 
 #[derive(Clone)]
 enum Place {
@@ -30,10 +35,44 @@ impl Source {
     pub async fn connect(spec: SourceSpec, credentials: Credentials) -> Result<Self, Error> {
         let Some(dialect) = dialect::of(spec.url.kind) else {
             let folder = Folder::open(spec, credentials).await?;
-            return Ok(Self(Place::Folder(Arc::new(folder))));
+            return Ok(Self::at(Place::Folder(Arc::new(folder))));
         };
         let bucket = Bucket::open(dialect, Role::Source, spec, credentials).await?;
-        Ok(Self(Place::Bucket(Arc::new(bucket))))
+        Ok(Self::at(Place::Bucket(Arc::new(bucket))))
+    }
+
+    /// For a mount that is taken over. A folder that is gone or stalled, or credentials that are
+    /// unusable, fail only the reads, which can wait for them to be mended.
+    pub async fn reconnect(spec: SourceSpec, credentials: Credentials) -> Result<Self, Error> {
+        Ok(Self::at(match dialect::of(spec.url.kind) {
+            None => Place::Folder(Arc::new(Folder::reopen(spec, credentials).await)),
+            Some(dialect) => {
+                let bucket = Bucket::open_unchecked(dialect, Role::Source, spec, credentials);
+                Place::Bucket(Arc::new(bucket.await?))
+            }
+        }))
+    }
+
+    fn at(place: Place) -> Self {
+        Self(place, Arc::new(Mutex::new(DEFAULT_READ_TIMEOUT)))
+    }
+
+    /// How long a mount's reads wait while this source fails. It holds for those that wait now, too.
+    pub fn set_read_timeout(&self, timeout: Duration) {
+        *self.1.lock() = timeout;
+    }
+
+    pub fn read_timeout(&self) -> Duration {
+        *self.1.lock()
+    }
+
+    /// Why the latest credentials were refused, if earlier ones have stood in for them. It is told
+    /// once for each set.
+    pub fn take_refused_rotation(&self) -> Option<Error> {
+        match &self.0 {
+            Place::Bucket(bucket) => bucket.take_refused_rotation(),
+            Place::Folder(_) => None,
+        }
     }
 
     /// Later requests, and the retries of those under way, use these. The endpoint stays. Until
@@ -145,6 +184,23 @@ enum State {
 }
 
 impl Download {
+    /// Gives up on a failing store within about a second, for a caller that tries again by itself.
+    pub fn brief(self) -> Self {
+        self.with(Patience::BRIEF)
+    }
+
+    /// Tries once, to learn whether a store that was failing is back.
+    pub fn probing(self) -> Self {
+        self.with(Patience::PROBING)
+    }
+
+    fn with(mut self, patience: Patience) -> Self {
+        if let State::Bucket(read) = &mut self.0 {
+            read.patience = patience;
+        }
+        self
+    }
+
     /// The next bytes, as they arrive, or `None` after the last. It retries and resumes within
     /// bounds, so an error is final. No byte is lost if the future is dropped.
     pub async fn next(&mut self) -> Result<Option<Bytes>, Error> {

@@ -83,6 +83,18 @@ spec:
                   type: string
                 maxItems: 256
                 type: array
+              readTimeout:
+                description: |-
+                  How long a read waits for a source that fails before it gets EIO, such as 30s or 2h. The
+                  default is 15m. A change reaches running pods.
+                maxLength: 32
+                nullable: true
+                type: string
+                x-kubernetes-validations:
+                - message: write whole hours, minutes or seconds above zero, such as 2h, 15m or 30s
+                  rule: >-
+                    self.matches('^([0-9]{1,6}h)?([0-9]{1,6}m)?([0-9]{1,8}s)?$') &&
+                    self.matches('[1-9]')
               refreshInterval:
                 description: >-
                   How long after one listing the next begins, such as 30m or 24h. The default is

@@ -82,6 +82,10 @@ pub struct Args {
     #[command(flatten)]
     peers: peers::Args,
 
+    /// How long a read waits for a source that fails before it gets EIO, such as 30s or 2h [default: 15m]
+    #[arg(long, value_name = "TIME", value_parser = duration, allow_hyphen_values = true)]
+    read_timeout: Option<Duration>,
+
     /// Send no second request for bytes that are slow in coming. LARDER_HEDGE=off does the same
     #[arg(long)]
     no_hedge: bool,
@@ -105,20 +109,32 @@ struct Running {
 
 impl Args {
     /// It sends no request.
-    async fn connect(&self) -> anyhow::Result<(Source, SourceSpec)> {
+    async fn connect(&self, is_resuming: bool) -> anyhow::Result<(Source, SourceSpec)> {
         let spec = SourceSpec {
             url: self.url.parse()?,
             endpoint: self.endpoint.clone(),
             region: self.source_region.clone(),
             anonymous: self.anonymous,
         };
-        let source = Source::connect(spec.clone(), Credentials::Ambient).await?;
+        let source = match is_resuming {
+            true => Source::reconnect(spec.clone(), Credentials::Ambient).await?,
+            false => Source::connect(spec.clone(), Credentials::Ambient).await?,
+        };
+        if let Some(timeout) = self.read_timeout {
+            source.set_read_timeout(timeout);
+        }
         Ok((source, spec))
     }
 
     fn filter(&self) -> anyhow::Result<PathFilter> {
         Ok(PathFilter::new(&self.include, &self.exclude)?)
     }
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    let signed = text.parse().ok().filter(jiff::SignedDuration::is_positive);
+    let parsed = signed.map(|signed| signed.unsigned_abs());
+    parsed.ok_or("write a time above zero with its unit, such as 30s, 15m or 1h30m")
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
@@ -169,7 +185,7 @@ async fn start_or_resume(args: &Args, holders: &Holders) -> anyhow::Result<Optio
 
 async fn start(args: &Args, holders: &Holders, opened: Option<Opened>) -> anyhow::Result<Running> {
     let filter = args.filter()?;
-    let (source, spec) = args.connect().await?;
+    let (source, spec) = args.connect(false).await?;
     // Local mistakes first: a listing can take minutes.
     check_mount_point(&args.dir)?;
     let Opened {

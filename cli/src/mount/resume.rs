@@ -56,7 +56,7 @@ pub async fn resume(
         cache_dir,
         registry,
     } = opened;
-    let (source, spec) = args.connect().await?;
+    let (source, spec) = args.connect(true).await?;
     let from_disk = || map_index(&File::from(holders.get(INDEX)?.descriptors.pop()?)).ok();
     let index = match left
         .index

@@ -49,7 +49,7 @@ fn a_changed_object_fails_the_read_instead_of_mixing_bytes() {
 #[test]
 fn a_failed_read_works_again_once_the_source_does() {
     let bucket = Bucket::new(1, 1000);
-    let mount = bucket.command().start();
+    let mount = bucket.command().args(["--read-timeout", "1s"]).start();
     bucket.server.on_request(|_| Some(Fault::Status(403)));
     assert_eq!(errno(std::fs::read(mount.path().join("0"))), Errno::IO);
     assert!(metric(&mount, "larder_read_errors_total", &[]) > 0);

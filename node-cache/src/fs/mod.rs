@@ -5,6 +5,7 @@
 //! none at all.
 
 mod control;
+mod mend;
 mod names;
 mod open_table;
 mod opens;
@@ -12,6 +13,7 @@ mod tickets;
 
 use std::sync::Arc;
 
+use futures::future::OptionFuture;
 use rustix::io::Errno;
 
 use self::control::Control;
@@ -70,12 +72,33 @@ impl FileSystem {
             opens.observe(&read);
         }
         let range = read.offset..read.offset.saturating_add(read.size.into());
-        self.snapshot.read(object, range, |result| match result {
-            Some(parts) => drop(reply.send_parts(&parts)),
-            // Whatever the source said, the file is still in the snapshot: never ENOENT.
-            None => reply.fail(Errno::IO),
-        });
+        let killed = request.caller().killed();
+        let jammed = is_readahead(&read).then(|| self.snapshot.clone().jammed());
+        let given_up = async {
+            tokio::select! {
+                () = killed => {}
+                Some(()) = OptionFuture::from(jammed) => {}
+            }
+        };
+        self.snapshot
+            .read(object, range, given_up, |result| match result {
+                Some(parts) => drop(reply.send_parts(&parts)),
+                // Whatever the source said, the file is still in the snapshot: never ENOENT.
+                None => reply.fail(Errno::IO),
+            });
     }
+}
+
+/// If it fails, the kernel asks again for each page that is wanted, and past its queue. A direct read
+/// has no such second chance, and always names its lock owner.
+fn is_readahead(read: &ReadIn) -> bool {
+    const HAS_LOCK_OWNER: u32 = 1 << 1;
+    const LARGEST_PAGE: u32 = if cfg!(target_arch = "x86_64") {
+        4 << 10
+    } else {
+        64 << 10
+    };
+    read.flags & HAS_LOCK_OWNER == 0 && read.size > LARGEST_PAGE
 }
 
 /// `None` for a folder.

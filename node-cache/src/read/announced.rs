@@ -71,7 +71,7 @@ impl Snapshot {
             Some(gap) => {
                 cache
                     .pool(Purpose::Prefetch)
-                    .lease(gap.end - gap.start)
+                    .lease(self.holder, gap.end - gap.start)
                     .await
             }
             None => None,

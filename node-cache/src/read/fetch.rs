@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use bytes::Bytes;
-use larder_core::chunk::{CHUNK, Sum, checksum};
+use larder_core::chunk::{CHUNK, Sum};
 use larder_core::eviction::Need;
 use larder_origin::ErrorKind;
 use tokio::sync::OwnedSemaphorePermit;
@@ -64,7 +64,13 @@ impl Snapshot {
             let request = lease.as_mut().and_then(|lease| lease.request.take());
             fetch.flight.hold(match lease {
                 Some(lease) => Some(lease),
-                None => snapshot.cache.pool(purpose).lease(fetch.flight.len()).await,
+                None => {
+                    snapshot
+                        .cache
+                        .pool(purpose)
+                        .lease(snapshot.holder, fetch.flight.len())
+                        .await
+                }
             });
             fetch.outcome = fetch.run(&object, request).await;
             let is_whole = matches!(fetch.outcome, Ok(Stored::MadeWhole));
@@ -163,9 +169,7 @@ impl Fetch {
 
 /// For those of the flight's `chunks` that have none yet.
 fn add_sums(flight: &Flight, chunks: &[Bytes], sums: &mut Vec<Sum>) {
-    let new = chunks
-        .iter()
-        .zip(flight.span.start / CHUNK..)
-        .skip(sums.len());
-    sums.extend(new.map(|(chunk, number)| checksum(flight.object, number, chunk)));
+    let first = flight.span.start / CHUNK + sums.len() as u64;
+    let new = chunks.iter().skip(sums.len());
+    sums.extend(larder_core::chunk::sums(flight.object, first, new));
 }

@@ -1,11 +1,13 @@
 //! One request beyond the node: its bytes as they arrive, shared by all who wait for any of them.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use larder_core::ObjectId;
 use larder_core::chunk::{self, CHUNK};
+use larder_core::eviction::Holder;
 use larder_origin::{Error, Urgency};
 use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
@@ -88,6 +90,21 @@ pub struct Pool {
     requests: Arc<Semaphore>,
     pub writers: Semaphore,
     held: Gauge,
+    /// How many leases each snapshot waits for.
+    queued: Mutex<HashMap<Holder, usize>>,
+}
+
+/// A place in a pool's queue.
+struct Queued<'a>(&'a Pool, Holder);
+
+impl Drop for Queued<'_> {
+    fn drop(&mut self) {
+        let mut queued = self.0.queued.lock();
+        match queued.get_mut(&self.1) {
+            Some(count @ 2..) => *count -= 1,
+            _ => drop(queued.remove(&self.1)),
+        }
+    }
 }
 
 /// The right to a buffer.
@@ -109,6 +126,7 @@ impl Pool {
             room: Arc::new(Semaphore::new(purpose.budget() as usize)),
             requests: Arc::new(Semaphore::new(purpose.max_requests() as usize)),
             held: metrics.source(purpose).buffered.clone(),
+            queued: Mutex::default(),
         }
     }
 
@@ -127,7 +145,16 @@ impl Pool {
         Some(self.grant(permit, bytes))
     }
 
-    pub async fn lease(&self, bytes: u64) -> Option<Lease> {
+    pub fn is_awaited_by_other_than(&self, holder: Holder) -> bool {
+        self.queued.lock().keys().any(|&it| it != holder)
+    }
+
+    pub async fn lease(&self, holder: Holder, bytes: u64) -> Option<Lease> {
+        if let Some(lease) = self.try_lease(bytes) {
+            return Some(lease);
+        }
+        *self.queued.lock().entry(holder).or_default() += 1;
+        let _queued = Queued(self, holder);
         let charge = self.purpose.charge(bytes) as u32;
         let permit = self.room.clone().acquire_many_owned(charge).await.ok()?;
         Some(self.grant(permit, bytes))
@@ -154,7 +181,7 @@ impl Drop for Lease {
 #[derive(Clone, Debug)]
 pub enum Failure {
     Source(Error),
-    /// The fetch ended early with no error: the daemon is stopping.
+    /// The fetch ended early with no error: its prefetch was cancelled, or the daemon is stopping.
     Abandoned,
 }
 
@@ -172,7 +199,6 @@ struct Progress {
     failure: Option<Failure>,
     lease: Option<Lease>,
     origin: Origin,
-    is_hurried: bool,
     is_past_peers: bool,
     has_landed: bool,
 }
@@ -225,7 +251,6 @@ impl Flight {
 
     /// A reader waits for it.
     pub fn hurry(&self) {
-        self.progress.lock().is_hurried = true;
         self.urgency.raise();
     }
 
@@ -234,7 +259,7 @@ impl Flight {
         matches!(
             self.purpose,
             Purpose::Demand | Purpose::Readahead | Purpose::Prefetch
-        ) || self.progress.lock().is_hurried
+        ) || self.urgency.is_raised()
     }
 
     pub fn set_past_peers(&self, is_past: bool) {

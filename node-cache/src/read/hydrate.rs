@@ -73,7 +73,7 @@ impl Snapshot {
         let first_gap = |span| cache.first_gap(&cache.flights.lock(), object.id, span);
         while let Some(gap) = first_gap(block.clone()) {
             let len = gap.end - gap.start;
-            let lease = cache.pool(Purpose::Hydration).lease(len).await;
+            let lease = cache.pool(Purpose::Hydration).lease(self.holder, len).await;
             if !self.may_guess(object.entry, 0) {
                 return self.stop_hydrating();
             }

@@ -9,10 +9,12 @@ mod flights;
 mod foresee;
 mod hydrate;
 mod keep;
+mod outage;
 mod peers;
 mod regional;
 mod snapshot;
 mod upstream;
+mod wait;
 mod warm;
 
 use std::ops::Range;
@@ -154,10 +156,12 @@ impl Cache {
     }
 
     fn capacity(&self) -> u64 {
-        self.tiers
-            .iter()
-            .map(|tier| tier.budget())
-            .fold(0, u64::saturating_add)
+        Self::capacity_of(&self.tiers)
+    }
+
+    fn capacity_of(tiers: &[Arc<Tier>]) -> u64 {
+        let budgets = tiers.iter().map(|tier| tier.budget());
+        budgets.fold(0, u64::saturating_add)
     }
 
     fn new_holder(&self) -> Holder {

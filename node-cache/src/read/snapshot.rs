@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 use bytes::Bytes;
@@ -13,7 +13,7 @@ use larder_core::eviction::Holder;
 use larder_core::index::{Entry, EntryId, Index, Kind};
 use larder_core::open_mode::wants_passthrough;
 use larder_core::{ObjectId, Scope};
-use larder_origin::{ObjectRef, Source};
+use larder_origin::{Effect, ObjectRef, Source};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc};
@@ -22,8 +22,10 @@ use super::announced::Announcements;
 use super::flight::{Failure, Flight, Purpose};
 use super::foresee::Patterns;
 use super::hydrate::Hydrator;
+use super::outage::Outage;
 use super::peers::Share;
 use super::regional::{Fills, Regional};
+use super::wait::Waits;
 use super::{Cache, Object, Whereabouts};
 use crate::MountSpec;
 use crate::metrics::Metrics;
@@ -36,14 +38,14 @@ const CLAIM_BATCH: usize = 1024;
 /// After this many damaged answers to one read, it goes past the tiers.
 const TIER_ATTEMPTS: u32 = 3;
 
-/// A read that failed.
+/// A read that failed, or by its error's effect one that may.
 #[derive(Clone, Debug)]
 pub struct Problem {
     pub path: String,
     pub error: larder_origin::Error,
 }
 
-enum Piece {
+pub(super) enum Piece {
     Ready(Vec<Bytes>),
     Coming(Arc<Flight>, Range<u64>),
 }
@@ -61,6 +63,8 @@ pub struct Snapshot {
     pub(super) role: Role,
     pub(super) holder: Holder,
     pub(super) source: Source,
+    pub(super) outage: Outage,
+    pub(super) waits: Waits,
     pub(super) regional: Regional,
     pub(super) fills: Mutex<Fills>,
     /// For each block that could not be put together, the member that failed.
@@ -95,6 +99,8 @@ impl Snapshot {
             role,
             holder: cache.new_holder(),
             scope,
+            outage: Outage::default(),
+            waits: Waits::default(),
             regional,
             fills: Mutex::default(),
             culprits: Mutex::default(),
@@ -146,6 +152,7 @@ impl Snapshot {
     /// Its mount has ended. Only blocks that are owed to the regional store are still fetched.
     pub fn close(&self) {
         self.metrics().mounts.dec();
+        self.waits.is_closed.store(true, Relaxed);
         self.stop_hydrating();
         self.announcements.lock().schedule = Schedule::default();
     }
@@ -153,6 +160,9 @@ impl Snapshot {
     /// Tells the tiers which of the objects they hold are in this snapshot, and so worth keeping.
     fn claim_cached(&self) {
         let tiers = &self.cache.tiers;
+        for tier in tiers {
+            tier.await_restore(crate::tier::RESTORE_PATIENCE);
+        }
         let mut claims = vec![Claims::new(); tiers.len()];
         if tiers.iter().any(|tier| !tier.is_empty()) {
             let entries = self.index.entries(self.index.all());
@@ -235,11 +245,12 @@ impl Snapshot {
     }
 
     /// Blocks while it reads the tiers, but never for the source: if bytes are still to come, `done`
-    /// is called later, on another thread. It gets `None` if the read failed.
+    /// is called later, on another thread. It gets `None` if the read failed, or was `given_up`.
     pub fn read(
         self: &Arc<Self>,
         object: Object,
         range: Range<u64>,
+        given_up: impl Future<Output = ()> + Send + 'static,
         done: impl FnOnce(Option<Vec<Bytes>>) + Send + 'static,
     ) {
         let range = range.start..range.end.min(object.size());
@@ -247,26 +258,17 @@ impl Snapshot {
             return done(Some(Vec::new()));
         }
         self.foresee(&object, &range);
-        let pieces = self.gather(&object, range);
+        let pieces = self.gather(&object, range.clone());
         if let Some(parts) = all_ready(&pieces) {
             return done(Some(parts));
         }
-        let (snapshot, since) = (self.clone(), Instant::now());
-        self.metrics().reads_waiting.inc();
-        self.runtime().spawn(async move {
-            let metrics = snapshot.metrics();
-            let result = wait_for_all(pieces, metrics).await;
-            metrics.reads_waiting.dec();
-            metrics.read_wait.observe(since.elapsed().as_secs_f64());
-            if let Err(failure) = &result {
-                metrics.read_errors.inc();
-                snapshot.report(&object, failure);
-            }
-            done(result.ok());
-        });
+        let snapshot = self.clone();
+        self.runtime()
+            .spawn(async move { done(snapshot.wait(&object, range, pieces, given_up).await) });
     }
 
-    fn gather(self: &Arc<Self>, object: &Object, mut range: Range<u64>) -> Vec<Piece> {
+    /// Blocks while it reads the tiers.
+    pub(super) fn gather(self: &Arc<Self>, object: &Object, mut range: Range<u64>) -> Vec<Piece> {
         let (mut pieces, mut failures) = (Vec::new(), 0);
         while !range.is_empty() {
             let tiers: &[Arc<Tier>] = match failures {
@@ -320,14 +322,19 @@ impl Snapshot {
         if reported.len() >= MAX_REPORTED {
             reported.clear();
         }
-        if !reported.insert(object.entry) {
-            return;
+        if reported.insert(object.entry) {
+            self.tell(object, error.clone());
         }
+    }
+
+    pub(super) fn tell(&self, object: &Object, error: larder_origin::Error) {
         let path = String::from_utf8_lossy(&object.at_source.path).into_owned();
-        tracing::warn!(?path, "a read failed: {error}");
+        match error.effect() {
+            Effect::Failed => tracing::warn!(?path, "a read failed: {error}"),
+            _ => tracing::warn!(?path, "{error}"),
+        }
         if let Some(problems) = &self.problems {
             // A full queue has enough to say already.
-            let error = error.clone();
             let _ = problems.try_send(Problem { path, error });
         }
     }
@@ -352,7 +359,10 @@ fn all_ready(pieces: &[Piece]) -> Option<Vec<Bytes>> {
     })
 }
 
-async fn wait_for_all(pieces: Vec<Piece>, metrics: &Metrics) -> Result<Vec<Bytes>, Failure> {
+pub(super) async fn wait_for_all(
+    pieces: Vec<Piece>,
+    metrics: &Metrics,
+) -> Result<Vec<Bytes>, Failure> {
     let mut parts = Vec::new();
     for piece in pieces {
         parts.extend(match piece {

@@ -30,6 +30,7 @@ fn fingerprint(spec: &DatasetSpec) -> String {
         exclude,
         snapshot,
         refresh_interval: _,
+        read_timeout: _,
         access: _,
     } = spec;
     let larder_crds::Source {

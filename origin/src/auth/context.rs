@@ -55,8 +55,20 @@ impl HttpSend for Http {
         }
         let (head, body) = answer.map_err(failed)?.into_parts();
         let body = net::collect(body, MAX_TOKEN_ANSWER, patience).await;
-        Ok(Response::from_parts(head, body.map_err(failed)?.into()))
+        let mut body = body.map_err(failed)?;
+        if !head.status.is_success() {
+            body = only_the_code(&body).unwrap_or_default().into();
+        }
+        Ok(Response::from_parts(head, body.into()))
     }
+}
+
+/// reqsign quotes a token service's refusal, which may repeat what it was sent.
+fn only_the_code(body: &[u8]) -> Option<String> {
+    let refusal: serde_json::Value = serde_json::from_slice(body).ok()?;
+    let code = refusal.get("error")?.as_str()?;
+    let is_code = code.len() <= 32 && code.bytes().all(|it| matches!(it, b'a'..=b'z' | b'_'));
+    is_code.then(|| format!(r#"{{"error":"{code}"}}"#))
 }
 
 #[derive(Debug)]
@@ -100,7 +112,8 @@ impl CommandExecute for Process {
         Ok(CommandOutput {
             status: output.status.code().unwrap_or(-1),
             stdout: output.stdout,
-            stderr: output.stderr,
+            // reqsign would quote it, and a script that is traced prints its keys there.
+            stderr: Vec::new(),
         })
     }
 }
@@ -122,6 +135,14 @@ mod tests {
             assert_eq!(context.file_read(path).await.is_ok(), open);
             assert_eq!(context.command_execute("true", &[]).await.is_ok(), open);
         }
+    }
+
+    #[test]
+    fn of_a_token_services_refusal_only_the_code_is_kept() {
+        let refusal = br#"{"error": "invalid_grant", "error_description": "hunter2 is wrong"}"#;
+        let kept = only_the_code(refusal).unwrap();
+        assert_eq!(kept, r#"{"error":"invalid_grant"}"#);
+        assert_eq!(only_the_code(br#"{"error": "hunter2"}"#), None);
     }
 
     #[test]

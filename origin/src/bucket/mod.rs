@@ -31,6 +31,7 @@ use self::traffic::Traffic;
 use crate::dialect::{Dialect, Location};
 use crate::list::Strategy;
 use crate::net::{self, Client, Fault, Reach};
+use crate::redact::Signed;
 use crate::spec::Role;
 use crate::url::Scheme;
 use crate::{Credentials, Error, ErrorKind, SourceSpec, SourceUrl, auth};
@@ -63,6 +64,18 @@ impl Bucket {
         spec: SourceSpec,
         credentials: Credentials,
     ) -> Result<Self, Error> {
+        let bucket = Self::open_unchecked(dialect, role, spec, credentials).await?;
+        bucket.session().signer.as_ref().map_err(Error::clone)?;
+        Ok(bucket)
+    }
+
+    /// Credentials that cannot sign fail only the requests.
+    pub async fn open_unchecked(
+        dialect: &'static dyn Dialect,
+        role: Role,
+        spec: SourceSpec,
+        credentials: Credentials,
+    ) -> Result<Self, Error> {
         let mut location = dialect.locate(&spec, &credentials)?;
         if spec.url.kind == Scheme::S3 && credentials.is_ambient() {
             auth::aws::complete_from_profile(&mut location).await?;
@@ -73,7 +86,6 @@ impl Bucket {
             Reach::NoMetadata
         };
         let session = Session::new(dialect, role, location, credentials, spec.anonymous, None);
-        session.signer.as_ref().map_err(Error::clone)?;
         let identity = dialect.identity(&session.location);
         let credentials = (!spec.anonymous).then_some(&session.credentials);
         Ok(Self {
@@ -98,6 +110,10 @@ impl Bucket {
             let fallback = session.fallback().unwrap_or_else(|| session.clone());
             *session = self.new_session(session.location.clone(), credentials, Some(fallback));
         }
+    }
+
+    pub fn take_refused_rotation(&self) -> Option<Error> {
+        self.session.read().take_refusal()
     }
 
     fn new_session(
@@ -129,10 +145,14 @@ impl Bucket {
     ) -> Result<Response<Incoming>, Failure> {
         let session = self.session();
         let sent = self.send_as(&session, action, patience, &build).await;
-        if sent.as_ref().is_err_and(Failure::may_be_the_keys)
+        if let Err(refused) = &sent
+            && refused.may_be_the_keys()
             && let Some(fallback) = session.fallback()
         {
             let again = Box::pin(self.send_as(&fallback, action, patience, &build)).await;
+            if again.is_ok() {
+                session.was_stood_in_for(&refused.error);
+            }
             // If both are refused, it is the new ones that someone must mend.
             if !again.as_ref().is_err_and(Failure::may_be_the_keys) {
                 return again;
@@ -172,6 +192,7 @@ impl Bucket {
         head.headers
             .extend(encoding.map(|value| (ACCEPT_ENCODING, value)));
         head.headers.insert(USER_AGENT, AGENT);
+        let signed = Signed::of(&head);
         let request = Request::from_parts(head, action.body());
         let answer = self.client.send(request, patience.first_byte).await;
         let answer = answer.map_err(|fault| self.unreachable(fault))?;
@@ -179,19 +200,21 @@ impl Bucket {
             session.worked();
             return Ok(answer);
         }
-        Err(self.refused(session, action, answer).await)
+        Err(self.refused(session, &signed, action, answer).await)
     }
 
     async fn refused(
         &self,
         used: &Arc<Session>,
+        signed: &Signed,
         action: Action<'_>,
         answer: Response<Incoming>,
     ) -> Failure {
         let (head, body) = answer.into_parts();
         let body = net::collect(body, MAX_ERROR_BODY, ERROR_BODY_TIMEOUT).await;
         let now = jiff::Timestamp::now();
-        let refusal = Refusal::parse(head.status, &head.headers, &body.unwrap_or_default(), now);
+        let refusal = Refusal::parse(head.status, &head.headers, &body.unwrap_or_default(), now)
+            .without_echoes(signed);
         let mut failure = refusal.explain(&Scene {
             dialect: self.dialect,
             bucket: &self.url.bucket,
@@ -228,7 +251,7 @@ impl Bucket {
                 return false;
             }
             location.region.clone_from(&refusal.region);
-        } else if self.anonymous || !refusal.is_about_validity() || !used.may_be_stale() {
+        } else if self.anonymous || !used.may_be_stale(refusal.is_about_validity()) {
             return false;
         }
         let fallback =

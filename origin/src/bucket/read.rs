@@ -21,6 +21,7 @@ use crate::{Error, ErrorKind, ObjectRef, Urgency};
 pub(crate) struct Read {
     target: Target,
     urgency: Urgency,
+    pub patience: Patience,
     /// What the caller has yet to get.
     wanted: Range<u64>,
     stream: Option<Stream>,
@@ -57,6 +58,7 @@ impl Read {
         Self {
             target,
             urgency,
+            patience: Patience::READING,
             wanted,
             stream: None,
         }
@@ -67,7 +69,7 @@ impl Read {
             return Ok(None);
         }
         // Each call starts afresh, so a long read outlives many breaks as long as it advances.
-        let mut tries = Tries::begin(Patience::READING);
+        let mut tries = Tries::begin(self.patience);
         loop {
             match self.try_next(&mut tries).await {
                 Ok(bytes) => return Ok(Some(bytes)),

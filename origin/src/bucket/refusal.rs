@@ -11,6 +11,7 @@ use super::retry::{Again, Failure};
 use crate::dialect::xml::{self, Xml};
 use crate::dialect::{Dialect, S3, Terms};
 use crate::error::quoted;
+use crate::redact::{HIDDEN, Signed};
 use crate::spec::Role;
 use crate::{Error, ErrorKind};
 
@@ -94,6 +95,15 @@ impl Refusal {
             retry_after: header("retry-after").and_then(|value| retry_after(value, now)),
             wants_tls: status == StatusCode::BAD_REQUEST && text.contains("HTTPS"),
         }
+    }
+
+    /// Its code and its region are the only words of the store's that reach a message.
+    pub fn without_echoes(mut self, signed: &Signed) -> Self {
+        if signed.is_echoed_in(&self.code) {
+            self.code = HIDDEN.into();
+        }
+        self.region.take_if(|region| signed.is_echoed_in(region));
+        self
     }
 
     /// Whether the request went to, or was signed for, the wrong region.

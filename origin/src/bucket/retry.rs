@@ -64,6 +64,9 @@ impl Patience {
     /// Some stores walk a whole folder for one page.
     pub const LISTING: Self = Self::new(12, 150, 120);
     pub const READING: Self = Self::new(12, 30, 10);
+    pub const BRIEF: Self = Self::new(4, 1, 10);
+    /// With no time for a pause, only a cause that was mended is tried again.
+    pub const PROBING: Self = Self::new(4, 0, 10);
     /// For a read of a regional store, which has the source behind it.
     pub const FETCHING: Self = Self {
         throttled: Duration::from_secs(5),

@@ -8,11 +8,14 @@ use parking_lot::Mutex;
 
 use crate::auth::Signer;
 use crate::dialect::{Dialect, Location};
+use crate::redact::Hidden;
 use crate::spec::Role;
-use crate::{Credentials, Error};
+use crate::{Credentials, Effect, Error};
 
 /// How often credentials that have never worked are looked up again.
 const RELOAD_INTERVAL: Duration = Duration::from_secs(5);
+/// How often after a denial of one request, which more likely is about that object.
+const DENIED_RELOAD_INTERVAL: Duration = Duration::from_secs(30);
 
 pub(super) struct Session {
     pub location: Location,
@@ -24,6 +27,10 @@ pub(super) struct Session {
     has_worked: AtomicBool,
     /// Stands in until this one has worked, so that a bad rotation stops no job.
     fallback: Mutex<Option<Arc<Session>>>,
+    was_stood_in_for: AtomicBool,
+    /// Why, until somebody has been told.
+    refusal: Mutex<Option<Error>>,
+    _hidden: Hidden,
 }
 
 impl Session {
@@ -36,6 +43,10 @@ impl Session {
         fallback: Option<Arc<Self>>,
     ) -> Self {
         Self {
+            // First, since making the signer can fail.
+            _hidden: Hidden::new(&credentials),
+            was_stood_in_for: AtomicBool::new(false),
+            refusal: Mutex::default(),
             root: dialect.root(&location),
             signer: if anonymous {
                 Ok(Signer::Anonymous)
@@ -62,6 +73,20 @@ impl Session {
         }
     }
 
+    pub fn was_stood_in_for(&self, why: &Error) {
+        if !self.was_stood_in_for.swap(true, Relaxed) {
+            let message = format!(
+                "the new credentials do not work, so the last ones are used until they expire or \
+                 the daemon restarts: {why}"
+            );
+            *self.refusal.lock() = Some(why.retold(Effect::Masked, message));
+        }
+    }
+
+    pub fn take_refusal(&self) -> Option<Error> {
+        self.refusal.lock().take()
+    }
+
     pub fn fallback(&self) -> Option<Arc<Self>> {
         self.fallback.lock().clone()
     }
@@ -71,8 +96,12 @@ impl Session {
     }
 
     /// A key in a profile file has no expiry, so only a refusal shows that it was replaced.
-    pub fn may_be_stale(&self) -> bool {
+    pub fn may_be_stale(&self, is_invalid: bool) -> bool {
+        let age = self.began.elapsed();
         self.credentials.is_ambient()
-            && (self.has_worked() || self.began.elapsed() > RELOAD_INTERVAL)
+            && match is_invalid {
+                true => self.has_worked() || age > RELOAD_INTERVAL,
+                false => age > DENIED_RELOAD_INTERVAL,
+            }
     }
 }

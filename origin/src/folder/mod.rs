@@ -16,6 +16,8 @@ pub(crate) use self::walk::{find, snapshot};
 use crate::{Credentials, Error, ErrorKind, SourceSpec, SourceUrl};
 
 const OPEN_TIMEOUT: Duration = Duration::from_secs(8);
+/// Readers are paused for this long.
+const REOPEN_TIMEOUT: Duration = Duration::from_millis(500);
 /// A network file system can hang for ever. Its thread does too, but not its caller.
 const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -42,6 +44,18 @@ impl Folder {
             .map_err(|_| stalled(&path))?
             .map_err(Error::interrupted)??;
         Ok(Self { url, root })
+    }
+
+    /// A folder that does not open now is taken to be where its URL says, with no link on the way.
+    pub async fn reopen(spec: SourceSpec, credentials: Credentials) -> Self {
+        let url = spec.url.clone();
+        match tokio::time::timeout(REOPEN_TIMEOUT, Self::open(spec, credentials)).await {
+            Ok(Ok(folder)) => folder,
+            _ => Self {
+                root: Root(url.folder().unwrap_or_default()),
+                url,
+            },
+        }
     }
 }
 

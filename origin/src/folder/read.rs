@@ -89,10 +89,14 @@ impl Target {
     }
 
     fn explain(&self, error: &io::Error) -> Error {
-        if is_gone(error) {
-            self.changed("was deleted or replaced")
-        } else {
-            failed(&self.path(), error)
+        if !is_gone(error) {
+            return failed(&self.path(), error);
+        }
+        let root = &self.folder.root;
+        match root.open_folder(b"") {
+            Ok(_) => self.changed("was deleted or replaced"),
+            // Its file system may come back.
+            Err(error) => failed(&root.0, &error),
         }
     }
 }

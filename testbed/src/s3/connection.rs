@@ -47,6 +47,11 @@ fn serve(mut stream: &TcpStream, state: &State) -> io::Result<()> {
         state.counters.arrived(&request);
         let hook = state.hook.lock().clone();
         let mut fault = hook.and_then(|hook| hook(&request));
+        if let Some(keys) = &*state.access_keys.lock()
+            && !keys.iter().any(|key| request.access_key() == Some(key))
+        {
+            fault = Some(Fault::Error(400, "ExpiredToken"));
+        }
         let seat = (request.kind != Kind::List).then(|| state.throttle.seat());
         if matches!(seat, Some(None)) {
             state.counters.throttled(&request.key);

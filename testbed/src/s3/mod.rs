@@ -1,4 +1,4 @@
-//! A light S3 server on loopback: one bucket, path-style, signatures unchecked.
+//! A light S3 server, on loopback by default: one bucket, path-style, signatures unchecked.
 //!
 //! It costs little CPU, can be slowed like a distant store, counts what it serves and misbehaves
 //! on request. Its ETags look like MD5 sums and are not.
@@ -53,6 +53,7 @@ struct State {
     objects: RwLock<store::Objects>,
     shaping: Mutex<Shaping>,
     hook: Mutex<Option<Hook>>,
+    access_keys: Mutex<Option<Vec<String>>>,
     throttle: throttle::Throttle,
     counters: counts::Counters,
     connections: Mutex<HashMap<usize, Arc<TcpStream>>>,
@@ -62,7 +63,13 @@ struct State {
 impl S3Server {
     /// Serves an empty bucket of that name on a free port.
     pub fn start(bucket: &str) -> S3Server {
-        let listener = Arc::new(TcpListener::bind("127.0.0.1:0").expect("bind a loopback port"));
+        S3Server::start_at(bucket, ([127, 0, 0, 1], 0).into())
+    }
+
+    /// Listens on an address of the calling thread's network namespace. With the address of a server
+    /// that was dropped, it ends an outage in which connections were refused.
+    pub fn start_at(bucket: &str, address: SocketAddr) -> S3Server {
+        let listener = Arc::new(TcpListener::bind(address).expect("bind the server's address"));
         rustix::net::listen(&listener, 4096).expect("lengthen the backlog");
         let state = Arc::new(State {
             bucket: bucket.to_owned(),
@@ -150,6 +157,12 @@ impl S3Server {
     /// Shows each request to `hook`, which may choose a fault for it. Replaces the last hook.
     pub fn on_request(&self, hook: impl Fn(&Request) -> Option<Fault> + Send + Sync + 'static) {
         *self.state.hook.lock() = Some(Arc::new(hook));
+    }
+
+    /// From now on every other access key id gets 400 `ExpiredToken`, whatever the hook says.
+    pub fn accept_only(&self, access_keys: &[&str]) {
+        let keys = access_keys.iter().map(|&key| key.to_owned());
+        *self.state.access_keys.lock() = Some(keys.collect());
     }
 
     /// Removes the hook.

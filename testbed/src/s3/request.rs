@@ -44,6 +44,12 @@ impl Request {
         found.map(|(_, value)| value.as_str())
     }
 
+    /// The id of the key that signed it.
+    pub fn access_key(&self) -> Option<&str> {
+        let (_, scope) = self.header("authorization")?.split_once("Credential=")?;
+        scope.split('/').next()
+    }
+
     /// A decoded query parameter.
     pub fn query(&self, name: &str) -> Option<&[u8]> {
         self.query

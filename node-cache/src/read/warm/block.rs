@@ -136,7 +136,13 @@ impl Job {
             (_, Some(_)) => block.stored_len(),
             (_, None) => bytes,
         };
-        self._rights = (turn, cache.pool(Purpose::Warming).lease(memory).await);
+        self._rights = (
+            turn,
+            cache
+                .pool(Purpose::Warming)
+                .lease(self.snapshot.holder, memory)
+                .await,
+        );
         self
     }
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use larder_core::chunk::CHUNK;
+use larder_core::chunk;
 
 use crate::read::flight::{Failure, Flight, Origin, Purpose};
 use crate::read::flights::Held;
@@ -50,7 +50,7 @@ impl Snapshot {
                         tiers = &[];
                         continue;
                     };
-                    chunks.extend(bytes.chunks(CHUNK as usize).map(|it| bytes.slice_ref(it)));
+                    chunks.extend(chunk::split(&bytes));
                 }
             }
             span.start = end;

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio::task::AbortHandle;
 
 use super::{Duty, Errand, Orders, Trouble, blocks};
-use crate::read::{LocalTier, Snapshot};
+use crate::read::{Cache, LocalTier, Snapshot};
 use crate::tier::Tier;
 
 /// Each pass but the first checks that nothing was evicted meanwhile.
@@ -236,10 +236,7 @@ impl Snapshot {
                 return Ok(Vec::new());
             }
         };
-        let budget = tiers
-            .iter()
-            .map(|tier| tier.budget())
-            .fold(0, u64::saturating_add);
+        let budget = Cache::capacity_of(&tiers);
         if bytes <= budget {
             return Ok(tiers);
         }

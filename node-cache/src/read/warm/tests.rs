@@ -210,3 +210,42 @@ async fn a_share_that_is_wiped_while_the_store_is_being_filled_stops_counting_as
     gate.release();
     assert_eq!(until(&hydration, |it| it.is_done).kept_bytes, BYTES);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_silent_source_gives_the_nodes_memory_to_another_and_its_reads_go_on_later() {
+    use crate::read::{Cache, Purpose, Snapshot};
+
+    let (silent, sound, gate) = (Rig::new().await, Rig::new().await, Gate::new());
+    let (metrics, _) = crate::metrics::Metrics::register(&mut Default::default());
+    let cache = Cache::start(Vec::new(), metrics);
+    let read_all = |rig: &Rig| {
+        let spec = MountSpec {
+            namespace: String::new(),
+            name: String::new(),
+            source: rig.source.clone(),
+            index: rig.index.clone(),
+            problems: None,
+        };
+        let snapshot = Snapshot::open(cache.clone(), spec, Regional::default(), false);
+        let (sender, results) = std::sync::mpsc::channel();
+        let entries = rig.index.entries(rig.index.all());
+        for object in entries.filter_map(|entry| snapshot.object(entry)) {
+            let sender = sender.clone();
+            let done = move |parts: Option<_>| sender.send(parts.is_some()).unwrap();
+            snapshot.read(object, 0..100_000, std::future::pending(), done);
+        }
+        (snapshot, results)
+    };
+    let held = gate.clone();
+    (silent.bucket).on_request(move |_| Some(Fault::Hold(held.clone())));
+    let (snapshot, waiting) = read_all(&silent);
+    wait_until(Duration::from_secs(60), || {
+        cache.pool(Purpose::Demand).try_lease(100_000).is_none()
+    });
+    let served = |results: std::sync::mpsc::Receiver<bool>| results.iter().filter(|&it| it).count();
+    assert_eq!(served(read_all(&sound).1), FILES as usize);
+    let cause = snapshot.outage.cause().unwrap().to_string();
+    assert!(cause.contains("sends no data"), "not a timeout: {cause}");
+    gate.release();
+    assert_eq!(served(waiting), FILES as usize);
+}
