@@ -6,7 +6,7 @@ use std::process::Command;
 
 use larder_testbed::{LarderMount, content, wait_until};
 
-use crate::bucket::{Bucket, DEADLINE, MIB, metric};
+use crate::bucket::{Bucket, DEADLINE, MIB, metric, settle};
 
 /// A small file system of the test's own.
 struct Disk(tempfile::TempDir);
@@ -34,7 +34,7 @@ impl Disk {
     fn serve(&self, bucket: &Bucket) -> LarderMount {
         let arguments = ["--keep-free-percent", "20", "--memory-size", "0"];
         let command = bucket.command().cache_dir(self.path());
-        command.args(arguments).start()
+        command.args(arguments).args(["--no-passthrough"]).start()
     }
 }
 
@@ -42,6 +42,25 @@ impl Drop for Disk {
     fn drop(&mut self) {
         let _ = Command::new("umount").arg("-l").arg(self.path()).status();
     }
+}
+
+/// Only the mount's pages are dropped: those of a tmpfs cannot be.
+fn read(bucket: &Bucket, mount: &LarderMount, file: usize) {
+    let open = File::open(mount.path().join(file.to_string())).unwrap();
+    rustix::fs::fadvise(open, 0, None, rustix::fs::Advice::DontNeed).unwrap();
+    bucket.check(mount.path(), file);
+}
+
+fn read_all(bucket: &Bucket, mount: &LarderMount) {
+    (0..mount.path().read_dir().unwrap().count()).for_each(|file| read(bucket, mount, file));
+}
+
+/// Returns the bytes that the source sent.
+fn epoch(bucket: &Bucket, mount: &LarderMount) -> u64 {
+    bucket.server.reset_counts();
+    read_all(bucket, mount);
+    settle(mount);
+    bucket.server.counts().body_bytes
 }
 
 fn of_disk(mount: &LarderMount, name: &str) -> u64 {
@@ -55,23 +74,23 @@ fn await_fault(mount: &LarderMount, words: &str) {
 
 fn await_recovery(bucket: &Bucket, mount: &LarderMount) {
     wait_until(DEADLINE, || of_disk(mount, "larder_tier_faulty") == 0);
-    bucket.epoch(mount, 8);
-    assert_eq!(bucket.epoch(mount, 9), 0);
+    epoch(bucket, mount);
+    assert_eq!(epoch(bucket, mount), 0);
 }
 
 #[test]
 fn the_tier_gives_room_back_when_others_fill_the_disk() {
     let (bucket, disk) = (Bucket::new(12, MIB), Disk::new("size=40m"));
     let mount = disk.serve(&bucket);
-    bucket.epoch(&mount, 1);
+    epoch(&bucket, &mount);
     let other = disk.path().join("other");
     std::fs::write(&other, vec![1; 26 * MIB]).unwrap();
-    await_fault(&mount, "too full");
+    wait_until(DEADLINE, || mount.stderr().contains("too full"));
     wait_until(DEADLINE, || {
         let usage = rustix::fs::statvfs(disk.path()).unwrap();
         usage.f_bavail * 5 >= usage.f_blocks
     });
-    assert!(bucket.epoch(&mount, 2) > 0);
+    assert!(epoch(&bucket, &mount) > 0);
     std::fs::remove_file(other).unwrap();
     await_recovery(&bucket, &mount);
 }
@@ -80,7 +99,7 @@ fn the_tier_gives_room_back_when_others_fill_the_disk() {
 fn a_disk_that_is_short_of_inodes_keeps_some_free() {
     let (bucket, disk) = (Bucket::new(12, MIB), Disk::new("size=40m,nr_inodes=20"));
     let mount = disk.serve(&bucket);
-    bucket.epoch(&mount, 1);
+    epoch(&bucket, &mount);
     await_fault(&mount, "short of inodes");
     assert!(rustix::fs::statvfs(disk.path()).unwrap().f_favail >= 4);
     disk.mount("remount,nr_inodes=1000");
@@ -92,14 +111,13 @@ fn a_worker_restarts_on_a_read_only_disk_and_serves_what_it_holds() {
     let (bucket, disk) = (Bucket::new(4, MIB), Disk::new("size=40m"));
     let mount = disk.serve(&bucket);
     bucket.check(mount.path(), 0);
-    crate::bucket::settle(&mount);
+    settle(&mount);
     disk.mount("remount,ro");
     mount.kill_worker();
-    bucket.read_all(&mount, 1);
+    read_all(&bucket, &mount);
     await_fault(&mount, "read-only");
     bucket.server.reset_counts();
-    mount.drop_page_cache();
-    bucket.check(mount.path(), 0);
+    read(&bucket, &mount, 0);
     assert_eq!(bucket.server.counts().body_bytes, 0);
     disk.mount("remount,rw");
     await_recovery(&bucket, &mount);
@@ -109,11 +127,11 @@ fn a_worker_restarts_on_a_read_only_disk_and_serves_what_it_holds() {
 fn a_worker_restarts_without_its_disk_and_takes_the_next_one() {
     let (bucket, disk) = (Bucket::new(4, MIB), Disk::new("size=40m"));
     let mount = disk.serve(&bucket);
-    bucket.epoch(&mount, 1);
+    epoch(&bucket, &mount);
     run(Command::new("umount").arg("-l").arg(disk.path()));
     disk.mount("ro,size=40m");
     mount.kill_worker();
-    bucket.read_all(&mount, 2);
+    read_all(&bucket, &mount);
     await_fault(&mount, "is lost");
     disk.mount("remount,rw");
     await_recovery(&bucket, &mount);
@@ -127,7 +145,7 @@ fn cut_files_are_noticed_without_a_read_and_garbage_is_never_served() {
         let files = disk.path().join("blocks").read_dir().unwrap();
         files.map(|file| file.unwrap().path())
     };
-    bucket.epoch(&mount, 1);
+    epoch(&bucket, &mount);
     for path in files() {
         let _ = File::options()
             .write(true)
@@ -135,13 +153,13 @@ fn cut_files_are_noticed_without_a_read_and_garbage_is_never_served() {
             .map(|it| it.set_len(9));
     }
     wait_until(DEADLINE, || of_disk(&mount, "larder_tier_used_bytes") == 0);
-    assert_eq!(bucket.epoch(&mount, 2), bucket.bytes());
+    assert_eq!(epoch(&bucket, &mount), bucket.bytes());
     mount.terminate();
     for path in files() {
         let len = path.metadata().unwrap().len() as usize;
         std::fs::write(path, content::bytes(99, len)).unwrap();
     }
-    assert_eq!(bucket.epoch(&disk.serve(&bucket), 3), bucket.bytes());
+    assert_eq!(epoch(&bucket, &disk.serve(&bucket)), bucket.bytes());
 }
 
 /// Writes to the disk hang until this is dropped.
@@ -165,9 +183,9 @@ fn a_hung_disk_is_passed_over_until_it_answers() {
     let mount = disk.serve(&bucket);
     let frozen = Frozen(&disk);
     run(Command::new("fsfreeze").arg("-f").arg(disk.path()));
-    bucket.read_all(&mount, 1);
+    read_all(&bucket, &mount);
     await_fault(&mount, "slow or hung");
-    bucket.read_all(&mount, 2);
+    read_all(&bucket, &mount);
     drop(frozen);
     await_recovery(&bucket, &mount);
 }

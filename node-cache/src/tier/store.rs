@@ -49,11 +49,17 @@ struct Placement {
 impl Tier {
     /// Blocks, but not for long.
     pub fn store(self: &Arc<Self>, holder: Holder, chunks: &Chunks<'_>, need: Need) -> Stored {
+        let len = chunks.span.end - chunks.span.start;
+        if !self.takes_writes() {
+            self.metrics.refused.inc_by(len);
+            return Stored::Refused;
+        }
         let (object, size, span) = (chunks.object, chunks.size, chunks.span.clone());
         let (bytes, sums) = (chunks.bytes.to_vec(), chunks.sums.to_vec());
+        // It does its own counting, since it may end after the wait for it.
         let store = move |tier: &Arc<Self>| {
             let (bytes, sums) = (&bytes[..], &sums[..]);
-            tier.store_now(
+            let stored = tier.store_now(
                 holder,
                 &Chunks {
                     object,
@@ -63,18 +69,14 @@ impl Tier {
                     sums,
                 },
                 need,
-            )
+            );
+            if stored == Stored::Refused {
+                tier.metrics.refused.inc_by(len);
+            }
+            stored
         };
-        let stored = self
-            .takes_writes()
-            .then(|| self.within(WRITE_PATIENCE, store));
-        let stored = stored.flatten().unwrap_or(Stored::Refused);
-        if stored == Stored::Refused {
-            self.metrics
-                .refused
-                .inc_by(chunks.span.end - chunks.span.start);
-        }
-        stored
+        self.within(WRITE_PATIENCE, store)
+            .unwrap_or(Stored::Refused)
     }
 
     fn store_now(self: &Arc<Self>, holder: Holder, chunks: &Chunks<'_>, need: Need) -> Stored {
