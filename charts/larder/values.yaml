@@ -39,8 +39,8 @@ node:
   # The memory tier's budget. It is added to the daemon's memory request and limit.
   memorySize: 256Mi
   # How much of that disk, and of its inodes, the tier leaves free. Keep it above the kubelet's
-  # eviction thresholds. Null: the daemon's default.
-  keepFreePercent: null
+  # eviction thresholds, which by default are up to 15%.
+  keepFreePercent: 17
   # Lets the kernel read cached files by itself. With false every read is checked, at a cost in speed.
   passthrough: true
   # The kubelet's --root-dir.

@@ -2,12 +2,18 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use larder_core::ByteSize;
+use larder_keeper::Holders;
 use larder_node_cache::service::{OperatorConfig, Service, ServiceConfig};
 use larder_node_cache::{Node, NodeConfig};
 use larder_proto::layout::KubeletDir;
 use prometheus_client::registry::Registry;
+
+/// How long a daemon that must stop waits for a keeper. Well within a pod's 30 seconds of grace.
+const KEEPER_PATIENCE: Duration = Duration::from_secs(10);
+const KEEPER_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -39,6 +45,9 @@ pub struct Args {
     #[arg(long, value_name = "SIZE")]
     disk_size: Option<ByteSize>,
 
+    #[command(flatten)]
+    tuning: crate::tuning::Args,
+
     /// Share blocks with the Region's other nodes at this address, which must be this pod's
     #[arg(
         long,
@@ -67,17 +76,19 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    // First, since a container's first process would lose a signal that it does not listen for.
+    // First, so that a signal during the start does not cut it short.
     let stop = crate::terminated();
+    let kubelet = KubeletDir::new(args.kubelet_dir);
+    let holders = tokio::task::block_in_place(|| Holders::connect(Some(&kubelet.keeper_socket())));
     let mut registry = Registry::default();
     let config = NodeConfig {
         cache_dir: args.cache_dir.clone(),
         disk_size: args.disk_size,
         memory_size: args.memory_size,
     };
-    let node = Node::open(config, &mut registry).await?;
+    let node = Node::open_with(config, args.tuning.options(holders.clone()), &mut registry).await?;
     let config = ServiceConfig {
-        kubelet: KubeletDir::new(args.kubelet_dir),
+        kubelet,
         cache_dir: args.cache_dir,
         operator: OperatorConfig {
             address: args.operator,
@@ -94,5 +105,25 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     if let Some(address) = args.metrics {
         crate::metrics::serve(address, registry).await?;
     }
-    Ok(service.run(stop).await?)
+    holders.ready();
+    let stop = async {
+        stop.await;
+        await_keeper(&holders).await;
+    };
+    let result = service.run(stop).await;
+    if let Err(error) = &result {
+        tracing::error!("{error}");
+    }
+    // Shutting the runtime down would fail the reads in flight. This leaves them to the next daemon.
+    std::process::exit(result.is_err().into())
+}
+
+async fn await_keeper(holders: &Holders) {
+    let deadline = Instant::now() + KEEPER_PATIENCE;
+    while !holders.is_kept() && !holders.names("fuse/").is_empty() {
+        if Instant::now() >= deadline {
+            return tracing::warn!("no keeper runs on this node, so its mounts end now");
+        }
+        tokio::time::sleep(KEEPER_CHECK_INTERVAL).await;
+    }
 }

@@ -36,6 +36,8 @@ pub enum Error {
     NoPod,
     #[error("another call for this volume is still under way. The kubelet will try again.")]
     Busy,
+    #[error("another Dataset is mounted at {0:?} already. Unpublish that volume first.")]
+    Taken(PathBuf),
     #[error("no volume is mounted at {0:?}")]
     NotMounted(PathBuf),
     #[error(
@@ -80,6 +82,7 @@ impl From<Error> for Status {
             | Error::UnknownAttribute(_) => Code::InvalidArgument,
             Error::BlockVolume | Error::NoPod => Code::FailedPrecondition,
             Error::Busy => Code::Aborted,
+            Error::Taken(_) => Code::AlreadyExists,
             Error::NotMounted(_) => Code::NotFound,
             Error::DaemonDown | Error::MountNotVisible(_) => Code::Unavailable,
             Error::Refused(status) => status.code(),

@@ -7,10 +7,10 @@ use larder_proto::csi::node_service_capability::{Rpc, rpc};
 use larder_proto::csi::volume_usage::Unit;
 use larder_proto::csi::{self, NodeServiceCapability, VolumeCondition, VolumeUsage};
 use larder_proto::daemon::daemon_client::DaemonClient;
-use larder_proto::daemon::{AcquireRequest, ReleaseRequest};
+use larder_proto::daemon::{AcquireRequest, AcquireResponse, ReleaseRequest};
 use larder_proto::layout::KubeletDir;
 use larder_proto::socket;
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep, timeout};
 use tonic::transport::Channel;
 use tonic::{Request, Response, Status};
 use tracing::{info, warn};
@@ -23,6 +23,9 @@ use crate::turns::Turns;
 /// Within the 2 minutes that the kubelet gives a call, and above the daemon's own deadline.
 const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(100);
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(3);
+/// Outlasts a daemon's restart, which spares the pod an event and the kubelet's back-off.
+const RESTART_PATIENCE: Duration = Duration::from_secs(5);
+const RESTART_RETRY: Duration = Duration::from_millis(100);
 
 pub struct NodeService {
     node_name: String,
@@ -44,7 +47,7 @@ impl NodeService {
     async fn publish(&self, Publish { target, claim }: Publish) -> Result<(), Error> {
         let turn = self.turns.wait(&target).await?;
         match target.state().await? {
-            State::Serving(_) | State::Silent => return Ok(()),
+            State::Serving(_) | State::Silent => return target.check_dataset(&claim.dataset),
             // A dead mount stays until its successor is ready: an error beats an empty folder.
             State::Unmounted | State::Dead => {}
         }
@@ -52,11 +55,9 @@ impl NodeService {
             target: target.path().to_string_lossy().into_owned(),
             claim: Some(claim),
         };
-        let mount = timeout(ACQUIRE_TIMEOUT, self.daemon.clone().acquire(request))
+        let mount = timeout(ACQUIRE_TIMEOUT, self.acquire(request))
             .await
-            .map_err(|_| Error::DaemonDown)?
-            .map_err(Error::from_daemon)?
-            .into_inner();
+            .map_err(|_| Error::DaemonDown)??;
         let bound = turn
             .run(move |target| target.bind(Path::new(&mount.path), mount.device))
             .await;
@@ -65,6 +66,20 @@ impl NodeService {
             Err(_) => self.release(&target).await,
         }
         bound
+    }
+
+    async fn acquire(&self, request: AcquireRequest) -> Result<AcquireResponse, Error> {
+        let mut deadline = None;
+        loop {
+            let answer = self.daemon.clone().acquire(request.clone()).await;
+            let (answer, now) = (answer.map_err(Error::from_daemon), Instant::now());
+            match answer {
+                Err(Error::DaemonDown) if now < *deadline.get_or_insert(now + RESTART_PATIENCE) => {
+                    sleep(RESTART_RETRY).await;
+                }
+                answer => return answer.map(Response::into_inner),
+            }
+        }
     }
 
     async fn unpublish(&self, target: Target) -> Result<(), Error> {
@@ -92,7 +107,7 @@ async fn stats(target: Target) -> Result<csi::NodeGetVolumeStatsResponse, Error>
         State::Unmounted => return Err(Error::NotMounted(target.path().to_owned())),
         State::Serving(fs) => (fs.f_blocks.saturating_mul(fs.f_frsize), fs.f_files, None),
         State::Silent => (0, 0, Some("Larder's daemon on this node does not answer.")),
-        State::Dead => (0, 0, Some("Larder's daemon has ended. Restart the pod.")),
+        State::Dead => (0, 0, Some("The mount has ended. Replace the pod.")),
     };
     // A snapshot is always full.
     let usage = |unit: Unit, count: u64| {
@@ -144,7 +159,10 @@ impl csi::node_server::Node for NodeService {
         request: Request<csi::NodeGetVolumeStatsRequest>,
     ) -> Result<Response<csi::NodeGetVolumeStatsResponse>, Status> {
         let request = request.into_inner();
-        let target = request::target(&request.volume_id, &request.volume_path, &self.pods)?;
+        let target = match request::target(&request.volume_id, &request.volume_path, &self.pods) {
+            Err(Error::ForeignTarget { target, .. }) => Err(Error::NotMounted(target)),
+            result => result,
+        }?;
         Ok(Response::new(stats(target).await?))
     }
 

@@ -29,7 +29,7 @@ pub enum State {
     Serving(StatVfs),
     /// Its daemon is there, but does not answer now.
     Silent,
-    /// Its daemon is gone.
+    /// No daemon will ever serve it again.
     Dead,
 }
 
@@ -52,6 +52,15 @@ impl Target {
             .await
             .unwrap_or(Ok(State::Silent))
             .map_err(self.failed("inspect"))
+    }
+
+    /// Fails if the mount here is known to be of another Dataset.
+    pub fn check_dataset(&self, name: &str) -> Result<(), Error> {
+        let mounts = mount_point::list().map_err(self.failed("inspect"))?;
+        match mounts.iter().rfind(|it| it.path == self.0) {
+            Some(mount) if mount.label != name => Err(Error::Taken(self.0.clone())),
+            _ => Ok(()),
+        }
     }
 
     async fn ask(&self) -> io::Result<State> {

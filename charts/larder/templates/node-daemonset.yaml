@@ -62,9 +62,6 @@ spec:
             - --disk-size={{ include "larder.bytes" (list "node.diskSize" $node.diskSize) }}
             {{- end }}
             - --metrics=0.0.0.0:9090
-          {{- $checksAll := eq (toString $node.passthrough) "false" }}
-          {{- $keepsFree := not (kindIs "invalid" $node.keepFreePercent) }}
-          {{- if or $peers.enabled $node.env $checksAll $keepsFree }}
           env:
             {{- /* Not flags: an older image ignores a variable that it does not know. */}}
             {{- if $peers.enabled }}
@@ -77,18 +74,16 @@ spec:
             - name: LARDER_PEER_PORT
               value: {{ int $peers.port | quote }}
             {{- end }}
-            {{- if $checksAll }}
+            {{- if eq (toString $node.passthrough) "false" }}
             - name: LARDER_PASSTHROUGH
               value: "off"
             {{- end }}
-            {{- if $keepsFree }}
+            {{- /* Under --reuse-values, an earlier chart's values lack it. */}}
             - name: LARDER_KEEP_FREE_PERCENT
-              value: {{ int $node.keepFreePercent | quote }}
-            {{- end }}
+              value: {{ dig "keepFreePercent" 17 $node | int | quote }}
             {{- with $node.env }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
-          {{- end }}
           ports:
             - name: metrics
               containerPort: 9090

@@ -157,11 +157,12 @@ fn a_keeper_runs_beside_each_daemon_and_no_upgrade_replaces_it() {
 }
 
 #[test]
-fn false_and_zero_reach_the_daemon_and_missing_values_leave_its_defaults() {
+fn false_and_zero_reach_the_daemon_and_missing_values_mean_the_defaults() {
     let set = render("peers.enabled=false,node.passthrough=false,node.keepFreePercent=0").unwrap();
     let words = set.split_whitespace().collect::<Vec<_>>().join(" ");
     assert!(words.contains("LARDER_PASSTHROUGH value: \"off\""), "{set}");
     assert!(words.contains("LARDER_KEEP_FREE_PERCENT value: \"0\""));
     let unset = render("node.passthrough=null,node.keepFreePercent=null").unwrap();
-    assert!(!unset.contains("LARDER_PASSTHROUGH") && !unset.contains("LARDER_KEEP"));
+    assert!(!unset.contains("LARDER_PASSTHROUGH"));
+    assert_eq!(render("node.passthrough=true"), Ok(unset));
 }

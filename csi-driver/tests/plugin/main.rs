@@ -4,4 +4,5 @@
 mod chart;
 mod registration;
 mod rig;
+mod spec;
 mod volumes;

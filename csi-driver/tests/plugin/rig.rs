@@ -80,25 +80,29 @@ impl Rig {
         parent.join("mount")
     }
 
-    fn target_path(&self, pod: &str) -> String {
+    pub fn target_path(&self, pod: &str) -> String {
         self.target(pod).to_str().unwrap().to_owned()
     }
 
-    pub async fn publish(&self, pod: &str, dataset: &str) -> Result<(), Status> {
+    pub fn publish_request(&self, pod: &str, dataset: &str) -> csi::NodePublishVolumeRequest {
         let context = [
             ("dataset", dataset),
             ("csi.storage.k8s.io/pod.namespace", "team-a"),
             ("csi.storage.k8s.io/pod.name", "trainer"),
             ("csi.storage.k8s.io/pod.uid", pod),
         ];
-        let request = csi::NodePublishVolumeRequest {
+        csi::NodePublishVolumeRequest {
             volume_id: "volume".into(),
             target_path: self.target_path(pod),
             volume_capability: Some(csi::VolumeCapability {
                 access_type: Some(AccessType::Mount(MountVolume::default())),
             }),
             volume_context: context.map(|(k, v)| (k.into(), v.into())).into(),
-        };
+        }
+    }
+
+    pub async fn publish(&self, pod: &str, dataset: &str) -> Result<(), Status> {
+        let request = self.publish_request(pod, dataset);
         self.client().node_publish_volume(request).await.map(drop)
     }
 
@@ -134,7 +138,14 @@ impl Rig {
         let fd = fuse.as_raw_fd();
         let options = format!("fd={fd},rootmode=40000,user_id=0,group_id=0");
         let options = std::ffi::CString::new(options).unwrap();
-        mount("test", target, "fuse.test", MountFlags::RDONLY, &*options).expect(NEEDS_ROOT);
+        mount(
+            "imagenet",
+            target,
+            "fuse.larder",
+            MountFlags::RDONLY,
+            &*options,
+        )
+        .expect(NEEDS_ROOT);
         fuse
     }
 }

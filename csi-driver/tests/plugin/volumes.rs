@@ -139,3 +139,17 @@ async fn stats_give_the_mounts_bytes_and_files() {
     assert_eq!(totals, [(Unit::Bytes, 1 << 20), (Unit::Inodes, 500)]);
     assert!(!stats.volume_condition.unwrap().abnormal);
 }
+
+#[tokio::test]
+async fn a_publish_waits_out_a_daemons_restart() {
+    let rig = Rig::start().await;
+    let dying = UnixListener::bind(rig.kubelet.daemon_socket()).unwrap();
+    let restart = async {
+        drop((dying.accept().await.unwrap(), dying));
+        rig.start_daemon()
+    };
+    tokio::join!(rig.publish("a", "imagenet"), restart)
+        .0
+        .unwrap();
+    assert_eq!(read(&rig, "a").unwrap(), "data");
+}

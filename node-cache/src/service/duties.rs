@@ -6,11 +6,13 @@ use std::time::{Duration, Instant};
 
 use larder_core::SnapshotId;
 use larder_core::eviction::Rules;
-use larder_proto::operator::{Grant, Plan, TaskReport};
+use larder_proto::operator::{Grant, Peers, Plan, TaskReport};
+use larder_proto::saved;
 use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
+use super::parcel::Parcel;
 use super::tasks::Tasks;
 use super::{Context, tiers};
 
@@ -20,22 +22,55 @@ const TRIM_INTERVAL: Duration = Duration::from_secs(3);
 pub struct Duties {
     cx: Arc<Context>,
     state: Mutex<State>,
+    parcel: Parcel,
 }
 
 #[derive(Default)]
 struct State {
     tasks: Tasks,
     rules: Option<Rules>,
+    /// As a Plan last gave them in full.
+    peers: Option<Peers>,
 }
 
 impl Duties {
     pub fn new(cx: Arc<Context>) -> Self {
         let state = Mutex::default();
-        Self { cx, state }
+        let parcel = Parcel::new(&cx.node.options.holders, "service/duties");
+        Self { cx, state, parcel }
+    }
+
+    /// Follows the Plan that the last daemon followed.
+    pub async fn resume(&self) {
+        let saved::Duties { plan, grants } = self.parcel.load(saved::unpack).unwrap_or_default();
+        if let Some(plan) = plan {
+            self.follow(plan, &grants, Instant::now()).await;
+        }
     }
 
     /// `sent` is from before the report that `plan` answers was put together.
-    pub async fn follow(&self, mut plan: Plan, grants: &[Grant], sent: Instant) {
+    pub async fn follow(&self, plan: Plan, grants: &[Grant], sent: Instant) {
+        self.carry_out(plan.clone(), grants, sent).await;
+        self.parcel.save(|| Some(saved::pack(&self.record(plan))));
+    }
+
+    fn record(&self, mut plan: Plan) -> saved::Duties {
+        // The next daemon could not tell when a lease ends.
+        for shelf in &mut plan.shelves {
+            (shelf.writable, shelf.lease_seconds) = Default::default();
+        }
+        let mut state = self.state.lock();
+        if state.peers.as_ref().map(|it| &it.digest) != plan.peers.as_ref().map(|it| &it.digest) {
+            state.peers = plan.peers.take();
+        }
+        plan.peers.clone_from(&state.peers);
+        saved::Duties {
+            plan: Some(plan),
+            grants: state.tasks.grants(),
+        }
+    }
+
+    async fn carry_out(&self, mut plan: Plan, grants: &[Grant], sent: Instant) {
         // First, so that a new Task has the store, its peers and the rate from its first byte.
         self.cx.shelves.follow(&plan, sent).await;
         if let Some(peers) = self.cx.peers.get() {

@@ -23,7 +23,7 @@ use tracing::warn;
 
 use super::Error;
 use super::operator::Operator;
-use crate::map_index;
+use crate::{INDEX_MEMORY, map_index};
 
 /// Bounds on the indexes that no mount and no Task uses.
 const MAX_IDLE_BYTES: u64 = 1 << 30;
@@ -43,9 +43,12 @@ struct Idle {
 }
 
 impl Indexes {
-    pub fn open(dir: PathBuf) -> Result<Self, Error> {
-        prepare(&dir).map_err(Error::file(&dir))?;
-        Ok(Self { dir })
+    /// A broken disk must not keep the daemon from the mounts that wait for it.
+    pub fn open(dir: PathBuf) -> Self {
+        if let Err(error) = prepare(&dir).map_err(Error::file(&dir)) {
+            warn!("{error}");
+        }
+        Self { dir }
     }
 
     pub fn cache_dir(&self) -> &std::path::Path {
@@ -66,14 +69,34 @@ impl Indexes {
         spawn_blocking(load).await.ok()?
     }
 
+    /// Into memory, if the disk does not take it.
     pub async fn download(
         &self,
         id: SnapshotId,
         wish: GetIndexRequest,
         operator: &Operator,
     ) -> Result<Index, Error> {
+        match self
+            .receive(id, Self::pieces(wish.clone(), operator).await?)
+            .await
+        {
+            Err(error @ Error::File { .. }) => {
+                warn!("{error}");
+                let file = larder_keeper::memory_file("index").map_err(|_| error.clone())?;
+                let pieces = Self::pieces(wish, operator).await?;
+                self.fill(file, id, pieces, (INDEX_MEMORY as u64, error))
+                    .await
+            }
+            result => result,
+        }
+    }
+
+    async fn pieces(
+        wish: GetIndexRequest,
+        operator: &Operator,
+    ) -> Result<impl Stream<Item = Result<Bytes, Error>>, Error> {
         let chunks = operator.get_index(wish).await?;
-        let pieces = try_unfold((chunks, 0), |(mut chunks, before)| async move {
+        let pieces = try_unfold((chunks, 0), move |(mut chunks, before)| async move {
             let Some(chunk) = operator.next_chunk(&mut chunks).await? else {
                 return Ok(None);
             };
@@ -82,7 +105,7 @@ impl Indexes {
                 received => Ok(Some((chunk.data, (chunks, received)))),
             }
         });
-        self.receive(id, pieces).await
+        Ok(pieces)
     }
 
     /// From the Region's store.
@@ -104,22 +127,34 @@ impl Indexes {
         make_folder(&self.dir).map_err(&failed)?;
         let partial = NamedTempFile::with_prefix_in(PARTIAL_PREFIX, &self.dir).map_err(&failed)?;
         let (file, partial) = partial.into_parts();
+        let limit = (MAX_INDEX_SIZE, Error::Malformed("index size"));
+        let index = self.fill(file, id, pieces, limit).await?;
+        let kept = partial.persist(self.dir.join(id.to_string()));
+        kept.map_err(|cause| failed(cause.into()))?;
+        Ok(index)
+    }
+
+    async fn fill(
+        &self,
+        file: File,
+        id: SnapshotId,
+        pieces: impl Stream<Item = Result<Bytes, Error>>,
+        (max_size, too_large): (u64, Error),
+    ) -> Result<Index, Error> {
+        let failed = Error::file(&self.dir);
         let mut file = tokio::fs::File::from_std(file);
         let (mut pieces, mut received) = (pin!(pieces), 0);
         while let Some(piece) = pieces.try_next().await? {
             received += piece.len() as u64;
-            if received > MAX_INDEX_SIZE {
-                return Err(Error::Malformed("index size"));
+            if received > max_size {
+                return Err(too_large);
             }
             file.write_all(&piece).await.map_err(&failed)?;
         }
         file.flush().await.map_err(&failed)?;
         let file = file.into_std().await;
         let index = spawn_blocking(move || verify(&file, id)).await;
-        let index = index.map_err(|cause| failed(cause.into()))??;
-        let kept = partial.persist(self.dir.join(id.to_string()));
-        kept.map_err(|cause| failed(cause.into()))?;
-        Ok(index)
+        index.map_err(|cause| failed(cause.into()))?
     }
 
     /// Deletes the idle indexes that are over the bounds, and names those that stay.
@@ -234,7 +269,7 @@ mod tests {
             let file = File::create(dir.path().join(name)).unwrap();
             file.set_len(MAX_IDLE_BYTES + 1).unwrap();
         }
-        let indexes = Indexes::open(dir.path().to_owned()).unwrap();
+        let indexes = Indexes::open(dir.path().to_owned());
         assert_eq!(indexes.prune([id(1)].into()).await.unwrap(), [id(1)]);
         assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 1);
     }

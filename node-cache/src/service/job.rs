@@ -4,13 +4,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use larder_proto::operator::{Credentials, TaskReport};
+use larder_proto::operator::TaskReport;
 use parking_lot::Mutex;
 use tokio::task::AbortHandle;
 use tokio::time::sleep;
 use tracing::{Instrument, info, info_span, warn};
 
-use super::sources::SourceLink;
+use super::sources::{SourceLink, Terms};
 use super::table::Key;
 use super::{Context, Error, shelves};
 use crate::{Hydration, Work};
@@ -36,11 +36,11 @@ enum Stage {
 }
 
 impl Job {
-    pub fn start(cx: &Arc<Context>, key: Key, credentials: Credentials, work: Work) -> Self {
+    pub fn start(cx: &Arc<Context>, key: Key, terms: Terms, work: Work) -> Self {
         let dataset = format!("{}/{}", key.dataset.namespace, key.dataset.name);
         let span = info_span!("hydration", dataset, snapshot = %key.id);
         let shelf = cx.shelves.for_task(key.snapshot());
-        let source = cx.sources.link(key, credentials);
+        let source = cx.sources.link(key, terms);
         let stage = Stage::Starting;
         let state = Arc::new(Mutex::new(State { work, stage }));
         let running = run(cx.clone(), source.clone(), shelf, state.clone());
@@ -108,7 +108,7 @@ async fn run(
 ) {
     let mut pause = FIRST_RETRY;
     let (spec, mut problems) = loop {
-        match cx.prepare(&source, &shelf.regional, None).await {
+        match cx.prepare(&source, &shelf.regional, None, None).await {
             Ok(prepared) => break prepared,
             Err(error) => {
                 warn!("trying again in {pause:?}: {error}");

@@ -7,8 +7,10 @@ mod error;
 mod indexes;
 mod job;
 mod operator;
+mod parcel;
 mod peers;
 mod prepare;
+mod resume;
 mod shared_mount;
 mod shelves;
 mod sources;
@@ -21,36 +23,38 @@ mod tests;
 mod tiers;
 mod volumes;
 
-use std::fs::{self, DirBuilder};
-use std::io;
+use std::convert::Infallible;
 use std::net::SocketAddr;
-use std::os::unix::fs::DirBuilderExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use larder_proto::daemon::daemon_server::DaemonServer;
 use larder_proto::daemon::doctor_server::DoctorServer;
 use larder_proto::layout::KubeletDir;
-use larder_proto::mount_point;
 use larder_proto::socket::SocketFile;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use tokio::net::UnixListener;
 use tokio_stream::wrappers::UnixListenerStream;
 use tonic::transport::Server;
-use tracing::{info, warn};
+use tracing::info;
 
 use self::duties::Duties;
 pub use self::error::Error;
 use self::indexes::Indexes;
 use self::operator::Operator;
 pub use self::operator::OperatorConfig;
+use self::parcel::Parcel;
 use self::peers::Peers;
+use self::resume::Heirloom;
 use self::shelves::Shelves;
 use self::sources::Sources;
 use self::sync::Outbox;
 use self::volumes::Volumes;
 use crate::Node;
+
+const KEEPER_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct ServiceConfig {
     pub kubelet: KubeletDir,
@@ -69,31 +73,37 @@ struct Context {
     outbox: Outbox,
     /// Unset while peers are turned off.
     peers: OnceLock<Peers>,
+    saved_mounts: Parcel,
     mounts_dir: PathBuf,
+    pods_dir: PathBuf,
 }
 
 pub struct Service {
     context: Arc<Context>,
     socket: SocketFile,
     listener: UnixListener,
+    heirlooms: Vec<Heirloom>,
     operator_connected: Gauge,
+    keeper_connected: Gauge,
 }
 
 impl Service {
-    /// Clears what an earlier daemon left mounted, and opens the socket for the CSI plugin.
+    /// Takes over what an earlier daemon left with the node's holders, clears its other mounts, and
+    /// opens the socket for the CSI plugin.
     pub fn open(config: ServiceConfig, node: Node, registry: &mut Registry) -> Result<Self, Error> {
-        let mounts_dir = config.kubelet.mounts();
-        clear(&mounts_dir).map_err(Error::file(&mounts_dir))?;
         let context = Arc::new(Context {
+            saved_mounts: Parcel::new(&node.options.holders, "service/mounts"),
             node,
             operator: Operator::new(config.operator)?,
-            indexes: Indexes::open(config.cache_dir.join("indexes"))?,
+            indexes: Indexes::open(config.cache_dir.join("indexes")),
             sources: Sources::default(),
             shelves: Shelves::default(),
             outbox: Outbox::default(),
             peers: OnceLock::new(),
-            mounts_dir,
+            mounts_dir: config.kubelet.mounts(),
+            pods_dir: config.kubelet.pods(),
         });
+        let heirlooms = resume::take_stock(&context)?;
         let path = config.kubelet.daemon_socket();
         let (socket, listener) = SocketFile::bind(&path).map_err(Error::file(&path))?;
         let operator_connected = Gauge::default();
@@ -102,11 +112,19 @@ impl Service {
             "1 if the operator answered the daemon's last report, or else 0",
             operator_connected.clone(),
         );
+        let keeper_connected = Gauge::default();
+        registry.register(
+            "larder_node_keeper_connected",
+            "1 if the keeper holds all of the daemon's mounts, or else 0",
+            keeper_connected.clone(),
+        );
         Ok(Self {
             context,
             socket,
             listener,
+            heirlooms,
             operator_connected,
+            keeper_connected,
         })
     }
 
@@ -118,10 +136,16 @@ impl Service {
         Ok(())
     }
 
-    /// Serves until `stop`, and then unmounts all that it mounted.
+    /// Serves until `stop`. Then it leaves the pods' mounts to the keeper if that has them, and
+    /// unmounts the rest.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<(), Error> {
         let volumes = Volumes::new(self.context.clone());
+        volumes.resume(self.heirlooms).await;
         let duties = Duties::new(self.context.clone());
+        let reporting = async {
+            duties.resume().await;
+            sync::run(&self.context, &volumes, &duties, &self.operator_connected).await
+        };
         let doctor = doctor::Doctor {
             context: self.context.clone(),
             operator_connected: self.operator_connected.clone(),
@@ -135,7 +159,8 @@ impl Service {
             result = server => result.map_err(|cause| Error::Serve(cause.to_string())),
             never = volumes.reconcile() => match never {},
             never = duties.run() => match never {},
-            never = sync::run(&self.context, &volumes, &duties, &self.operator_connected) => match never {},
+            never = reporting => match never {},
+            never = watch_keeper(&self.context.node, &self.keeper_connected) => match never {},
             () = stop => Ok(()),
         };
         drop((self.socket, duties));
@@ -145,16 +170,9 @@ impl Service {
     }
 }
 
-/// Leaves `mounts_dir` empty, and closed to the node's other users: the mounts in it are open to all.
-fn clear(mounts_dir: &Path) -> io::Result<()> {
-    let mut builder = DirBuilder::new();
-    builder.recursive(true).mode(0o700).create(mounts_dir)?;
-    for entry in fs::read_dir(mounts_dir)? {
-        let path = entry?.path();
-        match mount_point::remove(&path) {
-            Ok(()) => info!(?path, "cleared a mount of an earlier daemon"),
-            Err(error) => warn!(?path, "cannot clear a mount of an earlier daemon: {error}"),
-        }
+async fn watch_keeper(node: &Node, connected: &Gauge) -> Infallible {
+    loop {
+        connected.set(node.options.holders.is_kept().into());
+        tokio::time::sleep(KEEPER_CHECK_INTERVAL).await;
     }
-    Ok(())
 }

@@ -9,10 +9,12 @@ use larder_peer::{Contact, Endpoint, Trust};
 use larder_proto::operator::{
     self as proto, FORMER_MOUNT_LIMIT, FORMER_MOUNT_TIME, Snapshot, SyncRequest, from_ranges,
 };
+use larder_proto::saved;
 use parking_lot::Mutex;
 use tracing::{info, warn};
 
 use super::Error;
+use super::parcel::Parcel;
 use crate::{Homes, Node};
 
 /// The operator signs once the API server shows the pod's IP, which the kubelet reports a moment late.
@@ -22,6 +24,7 @@ pub struct Peers {
     endpoint: Endpoint,
     trust: Trust,
     public_key: Vec<u8>,
+    parcel: Parcel,
     started: Instant,
     state: Mutex<State>,
 }
@@ -46,18 +49,33 @@ pub struct Directory {
 impl Peers {
     pub async fn start(node: &Node, address: SocketAddr, name: &str) -> Result<Self, Error> {
         let failed = |error: larder_peer::Error| Error::Peers(error.to_string());
-        let trust = Trust::pending();
+        let parcel = Parcel::new(&node.options.holders, "service/peer");
+        let saved::PeerIdentity { key, certificate } =
+            parcel.load(saved::unpack).unwrap_or_default();
+        let trust = Trust::with_key(&key).unwrap_or_else(|_| Trust::pending());
         let public_key = trust.public_key().map_err(failed)?;
         let endpoint = Endpoint::bind(address, name, trust.clone()).await;
         let endpoint = endpoint.map_err(failed)?;
         node.serve_peers(endpoint.clone());
-        Ok(Self {
+        let peers = Self {
             endpoint,
             trust,
             public_key,
+            parcel,
             started: Instant::now(),
             state: Mutex::default(),
-        })
+        };
+        if let Some(certificate) = certificate {
+            peers.install(certificate);
+        }
+        Ok(peers)
+    }
+
+    fn save(&self, certificate: Option<proto::Certificate>) {
+        self.parcel.save(|| {
+            let key = self.trust.private_key().ok()?;
+            Some(saved::pack(&saved::PeerIdentity { key, certificate }))
+        });
     }
 
     /// The last part of `report`.
@@ -98,7 +116,8 @@ impl Peers {
         match self.trust.install(&it.authority_pem, &it.pem, &it.realm) {
             Ok(()) => {
                 info!(region = it.realm, "got a certificate for peers");
-                self.state.lock().receipt = it.receipt;
+                self.state.lock().receipt.clone_from(&it.receipt);
+                self.save(Some(it));
             }
             Err(error) => warn!("{error}"),
         }
@@ -106,12 +125,14 @@ impl Peers {
 
     /// Takes a Plan's part, and gives the homes that now hold. None: this node has no peers.
     pub fn follow(&self, peers: Option<proto::Peers>) -> Option<Arc<Directory>> {
-        let mut state = self.state.lock();
         let Some(peers) = peers else {
             self.trust.withdraw();
+            self.save(None);
+            let state = &mut *self.state.lock();
             (state.receipt, state.told) = Default::default();
             return None;
         };
+        let mut state = self.state.lock();
         if peers.digest != state.told.message.digest {
             self.endpoint.set_zone(&peers.zone);
             state.told = Arc::new(Directory::new(peers));

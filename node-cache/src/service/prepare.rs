@@ -9,18 +9,26 @@ use super::sources::SourceLink;
 use super::sync::{self, MAX_PROBLEMS};
 use super::table::Key;
 use super::{Context, Error};
-use crate::{MountSpec, Problem, Regional};
+use crate::{LeftMount, MountSpec, Problem, Regional};
 
 impl Context {
-    /// `pod` is a mount's right to the index. Also gives the reads that fail.
+    /// `pod` is a mount's right to the index. `left` is the mount to resume, if any. Also gives the
+    /// reads that fail.
     pub(super) async fn prepare(
         &self,
         link: &SourceLink,
         regional: &Regional,
         pod: Option<Pod>,
+        left: Option<&LeftMount>,
     ) -> Result<(MountSpec, mpsc::Receiver<Problem>), Error> {
         let key = &link.key;
-        let (source, index) = tokio::try_join!(link.connect(), self.index(key, regional, pod))?;
+        let index = async {
+            match left.and_then(|it| it.index.clone()) {
+                Some(index) => Ok(index),
+                None => self.index(key, regional, pod).await,
+            }
+        };
+        let (source, index) = tokio::try_join!(link.connect(left.is_some()), index)?;
         let (reporter, problems) = mpsc::channel(MAX_PROBLEMS);
         let spec = MountSpec {
             namespace: key.dataset.namespace.clone(),

@@ -6,17 +6,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use larder_proto::mount_point;
-use larder_proto::operator::{self as proto, Pod};
+use larder_proto::operator::Pod;
 use tokio::sync::{Notify, mpsc, watch};
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep, timeout};
 use tracing::{Instrument, info, info_span, warn};
 
-use super::sources::SourceLink;
-use super::{Context, Error, shelves};
-use crate::{MountSpec, Problem};
+use super::sources::{SourceLink, Terms};
+use super::{Context, Error, resume, shelves};
+use crate::{LeftMount, Mount, MountSpec, Problem};
 
 /// How long after unmounting the blocks that its readers missed may still be put into the store.
 const MAX_LINGER: Duration = Duration::from_secs(600);
+const RESUME_RETRY: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct SharedMount {
@@ -38,6 +39,13 @@ pub struct Location {
     pub device: u64,
 }
 
+pub enum Origin {
+    /// The pod is the node's right to the index.
+    New(Pod),
+    /// An earlier daemon's, with the pods that use it.
+    Left(Box<LeftMount>, Vec<Pod>),
+}
+
 impl PartialEq for SharedMount {
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.retired, &other.retired)
@@ -45,14 +53,20 @@ impl PartialEq for SharedMount {
 }
 
 impl SharedMount {
-    /// `pod` is the node's right to the index.
     pub fn start(
         cx: Arc<Context>,
         source: Arc<SourceLink>,
         shelf: shelves::Handle,
-        pod: Pod,
+        origin: Origin,
     ) -> Self {
-        let (announce, phase) = watch::channel(Phase::Mounting);
+        let (announce, phase) = watch::channel(match &origin {
+            Origin::New(_) => Phase::Mounting,
+            // It is mounted already, and its readers wait until it is served.
+            Origin::Left(left, _) => Phase::Up(Location {
+                path: left.path.clone(),
+                device: left.device,
+            }),
+        });
         let (key, retired) = (&source.key, Arc::new(Notify::new()));
         let dataset = format!("{}/{}", key.dataset.namespace, key.dataset.name);
         let span = info_span!("mount", dataset, snapshot = %key.id);
@@ -63,7 +77,7 @@ impl SharedMount {
             retired: retired.clone(),
             announce,
         };
-        tokio::spawn(life.run(pod).instrument(span));
+        tokio::spawn(life.run(origin).instrument(span));
         Self {
             phase,
             retired,
@@ -96,8 +110,20 @@ impl SharedMount {
         matches!(phase, Phase::Up(Location { device, .. }) if is_on(target, device))
     }
 
-    pub fn set_credentials(&self, credentials: &proto::Credentials) {
-        self.source.set_credentials(credentials);
+    /// `None` unless it is mounted.
+    pub fn path(&self) -> Option<PathBuf> {
+        match &*self.phase.borrow() {
+            Phase::Up(location) => Some(location.path.clone()),
+            Phase::Mounting | Phase::Down(_) => None,
+        }
+    }
+
+    pub fn terms(&self) -> Terms {
+        self.source.terms()
+    }
+
+    pub fn set_terms(&self, terms: Terms) {
+        self.source.set_terms(terms);
     }
 
     /// Unmounts, or gives up mounting. That goes on if the caller stops waiting.
@@ -113,6 +139,10 @@ fn is_on(path: &Path, device: u64) -> bool {
     mount_point::device(path).map_or(true, |found| found == Some(device))
 }
 
+fn failed(error: crate::Error) -> Error {
+    Error::Mount(error.to_string())
+}
+
 struct Life {
     cx: Arc<Context>,
     source: Arc<SourceLink>,
@@ -122,8 +152,18 @@ struct Life {
 }
 
 impl Life {
-    async fn run(self, pod: Pod) {
-        let result = self.live(pod).await;
+    async fn run(self, origin: Origin) {
+        let result = match origin {
+            Origin::New(pod) => self.live(pod).await,
+            Origin::Left(left, pods) => {
+                let (path, device) = (left.path.clone(), left.device);
+                let served = self.live_on(*left, &pods).await;
+                if served.is_err() {
+                    resume::report_lost(&self.cx, |it| it == device);
+                }
+                served.and(mount_point::remove(&path).map_err(Error::file(&path)))
+            }
+        };
         if let Err(error) = &result {
             warn!("{error}");
         }
@@ -138,7 +178,7 @@ impl Life {
 
     async fn live(&self, pod: Pod) -> Result<(), Error> {
         let (spec, problems) = tokio::select! {
-            parts = self.cx.prepare(&self.source, &self.shelf.regional, Some(pod)) => parts?,
+            parts = self.cx.prepare(&self.source, &self.shelf.regional, Some(pod), None) => parts?,
             () = self.retired.notified() => return Ok(()),
         };
         // A new folder each time, so that a mount never meets its predecessor on the way out.
@@ -146,17 +186,55 @@ impl Life {
         let prefix = format!("{}-", self.source.key.id);
         let folder = tempfile::TempDir::with_prefix_in(prefix, mounts_dir);
         let path = folder.map_err(Error::file(mounts_dir))?.keep();
-        let served = self.serve(spec, problems, &path).await;
+        let served = self.mount(spec, problems, &path).await;
         served.and(mount_point::remove(&path).map_err(Error::file(&path)))
     }
 
-    async fn serve(
+    async fn live_on(&self, left: LeftMount, pods: &[Pod]) -> Result<(), Error> {
+        let parts = tokio::select! {
+            parts = self.prepare_again(&left, pods) => parts.map(Some),
+            () = self.retired.notified() => Ok(None),
+        };
+        let Ok(Some((spec, problems))) = parts else {
+            self.cx.node.abandon(left);
+            return parts.map(drop);
+        };
+        let resuming = self.cx.node.resume(left, spec, self.shelf.regional.clone());
+        let mount = resuming.await.map_err(failed)?;
+        info!("resumed");
+        self.serve(mount, problems).await
+    }
+
+    /// Not for ever: a reader whose request the last daemon had taken cannot even be killed meanwhile.
+    async fn prepare_again(
+        &self,
+        left: &LeftMount,
+        pods: &[Pod],
+    ) -> Result<(MountSpec, mpsc::Receiver<Problem>), Error> {
+        let (started, mut pods, mut last_failure) = (Instant::now(), pods.iter().cycle(), None);
+        loop {
+            let pod = pods.next().cloned();
+            let preparing = (self.cx).prepare(&self.source, &self.shelf.regional, pod, Some(left));
+            match preparing.await {
+                Err(error) if started.elapsed() < self.source.terms().read_timeout() => {
+                    let failure = Some(error.to_string());
+                    if last_failure != failure {
+                        warn!("its readers wait: {error}");
+                        last_failure = failure;
+                    }
+                    sleep(RESUME_RETRY).await;
+                }
+                result => return result,
+            }
+        }
+    }
+
+    async fn mount(
         &self,
         spec: MountSpec,
-        mut problems: mpsc::Receiver<Problem>,
+        problems: mpsc::Receiver<Problem>,
         path: &Path,
     ) -> Result<(), Error> {
-        let failed = |error: crate::Error| Error::Mount(error.to_string());
         let mounting = self
             .cx
             .node
@@ -170,12 +248,23 @@ impl Life {
         let path = path.to_owned();
         self.announce
             .send_replace(Phase::Up(Location { path, device }));
+        self.serve(mount, problems).await
+    }
+
+    async fn serve(
+        &self,
+        mount: Mount,
+        mut problems: mpsc::Receiver<Problem>,
+    ) -> Result<(), Error> {
         self.cx.outbox.hurry();
         loop {
             tokio::select! {
                 Some(problem) = problems.recv() => self.cx.outbox.report(&self.source.key, problem),
                 () = self.retired.notified() => break info!("unmounting"),
-                () = mount.ended() => break warn!("the mount was ended from outside"),
+                () = mount.ended() => {
+                    warn!("the mount was ended from outside");
+                    break resume::report_lost(&self.cx, |it| Some(it) == mount.device());
+                }
             }
         }
         mount.unmount().await.map_err(failed)

@@ -1,10 +1,11 @@
 //! Keeps the operator told of this node's mounts, Tasks, tiers, indexes and failed reads, and takes
 //! back its Plan, fresh credentials and its wishes for indexes.
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
-use larder_origin::ErrorKind;
+use larder_origin::{Effect, ErrorKind};
 use larder_proto::operator::problem::Kind;
 use larder_proto::operator::{self as proto, SyncRequest, SyncResponse};
 use parking_lot::Mutex;
@@ -34,6 +35,8 @@ const PATIENCE: Duration = Duration::from_secs(8);
 #[derive(Default)]
 pub struct Outbox {
     problems: Mutex<Vec<proto::Problem>>,
+    /// The uids of pods that have lost a mount. The node's mount table bounds them.
+    lost: Mutex<BTreeSet<String>>,
     news: Notify,
 }
 
@@ -45,9 +48,11 @@ impl Outbox {
 
     /// Past [`MAX_PROBLEMS`], the mount with the most gives way, so that it hides no other's.
     pub fn report(&self, key: &Key, problem: Problem) {
-        let kind = match problem.error.kind() {
-            ErrorKind::Changed => Kind::ObjectChanged,
-            ErrorKind::Denied => Kind::Denied,
+        let kind = match (problem.error.effect(), problem.error.kind()) {
+            (Effect::Waiting, _) => Kind::Waiting,
+            (Effect::Masked, _) => Kind::NewCredentialsRefused,
+            (_, ErrorKind::Changed) => Kind::ObjectChanged,
+            (_, ErrorKind::Denied) => Kind::Denied,
             _ => Kind::Unspecified,
         };
         self.queue([proto::Problem {
@@ -56,6 +61,11 @@ impl Outbox {
             path: problem.path,
             message: problem.error.to_string(),
         }]);
+        self.hurry();
+    }
+
+    pub fn report_lost(&self, pods: BTreeSet<String>) {
+        self.lost.lock().extend(pods);
         self.hurry();
     }
 
@@ -131,6 +141,7 @@ async fn keep_reporting(
                     .grants
                     .iter()
                     .for_each(|grant| cx.sources.rotate(grant));
+                volumes.save();
                 if let Some((peers, certificate)) = cx.peers.get().zip(answer.certificate) {
                     peers.install(certificate);
                 }
@@ -178,6 +189,11 @@ async fn report(
     });
     let mounts: Vec<_> = mounts.collect();
     let problems = std::mem::take(&mut *cx.outbox.problems.lock());
+    let lost = std::mem::take(&mut *cx.outbox.lost.lock());
+    let lost_mounts = lost
+        .iter()
+        .cloned()
+        .map(|pod_uid| proto::LostMount { pod_uid });
     let mut request = SyncRequest {
         lingering: cx.shelves.lingering(&mounts),
         mounts,
@@ -188,11 +204,14 @@ async fn report(
         writing: cx.shelves.writing(),
         evictions: evictions.gather(&cx.node),
         peering: None,
-        lost_mounts: Vec::new(),
+        lost_mounts: lost_mounts.collect(),
     };
     request.peering = cx.peers.get().map(|peers| peers.peering(&request));
     let answer = cx.operator.sync(request).await;
-    answer.inspect_err(|_| cx.outbox.queue(problems))
+    answer.inspect_err(|_| {
+        cx.outbox.queue(problems);
+        cx.outbox.lost.lock().extend(lost);
+    })
 }
 
 async fn upload(cx: &Context, wanted: &watch::Sender<Vec<String>>) -> Infallible {

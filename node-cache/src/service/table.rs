@@ -1,6 +1,6 @@
 //! Which volumes use which mount. Pure: `M` stands for a mount, and time is an argument.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -48,12 +48,21 @@ struct Volume {
 pub struct Entry<M> {
     pub key: Key,
     pub mount: M,
-    volumes: HashMap<PathBuf, Volume>,
+    volumes: BTreeMap<PathBuf, Volume>,
 }
 
 impl<M> Entry<M> {
     pub fn pods(&self) -> impl Iterator<Item = &Pod> {
         self.volumes.values().map(|volume| &volume.pod)
+    }
+
+    /// In the order of their targets.
+    pub fn volumes(&self) -> impl Iterator<Item = (&Path, &Pod)> {
+        (self.volumes.iter()).map(|(target, volume)| (target.as_path(), &volume.pod))
+    }
+
+    pub fn pod_at(&self, target: &Path) -> Option<&Pod> {
+        Some(&self.volumes.get(target)?.pod)
     }
 }
 

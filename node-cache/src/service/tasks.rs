@@ -8,6 +8,7 @@ use larder_core::blocks::Slots;
 use larder_proto::operator::{self as proto, Grant, TaskReport, from_ranges};
 
 use super::job::{self, Job};
+use super::sources::Terms;
 use super::table::Key;
 use super::{Context, Error, tiers};
 use crate::Work;
@@ -71,6 +72,14 @@ impl Tasks {
         self.0.values().map(|task| task.report(cx)).collect()
     }
 
+    /// Each Dataset's once.
+    pub fn grants(&self) -> Vec<Grant> {
+        let grants = self.0.values().filter_map(|task| task.grant.as_ref());
+        let by_uid = grants.filter_map(|it| Some((&it.dataset.as_ref()?.uid, it)));
+        let by_uid: BTreeMap<_, _> = by_uid.collect();
+        by_uid.into_values().cloned().collect()
+    }
+
     pub fn indexes(&self) -> impl Iterator<Item = SnapshotId> {
         let jobs = self.0.values().flat_map(|task| [&task.job, &task.former]);
         jobs.flatten().map(|job| job.key().id)
@@ -96,7 +105,7 @@ impl Task {
         let mut grants = grants.iter().chain(&self.grant);
         self.grant = grants.find(|it| it.dataset == snapshot.dataset).cloned();
         let grant = self.grant.clone().ok_or(Error::NoGrant)?;
-        let key = Key::parse(snapshot, grant.source)?;
+        let key = Key::parse(snapshot, grant.source.clone())?;
         let work = Work {
             selection: from_ranges(&self.order.selection),
             tier: tiers::local(self.order.tier()),
@@ -109,7 +118,7 @@ impl Task {
         if self.job.as_ref().is_some_and(fits) {
             return Ok(());
         }
-        let job = Job::start(cx, key, grant.credentials.unwrap_or_default(), work);
+        let job = Job::start(cx, key, Terms::of(&grant), work);
         let replaced = self.job.replace(job);
         // If there is a former one still, the one that is replaced has never counted.
         self.former = self.former.take().or(replaced);

@@ -9,15 +9,18 @@ use std::time::{Duration, Instant};
 use futures::future::join_all;
 use larder_proto::daemon::daemon_server::Daemon;
 use larder_proto::daemon::{AcquireRequest, AcquireResponse, ReleaseRequest, ReleaseResponse};
-use larder_proto::operator::{Credentials, Pod, ResolveRequest};
+use larder_proto::operator::{Grant, Pod, ResolveRequest};
+use larder_proto::saved;
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 use tonic::{Request, Response, Status};
 use tracing::info;
 
 use super::peers::Directory;
-use super::shared_mount::{Location, SharedMount};
-use super::table::{Key, Table};
+use super::resume::Heirloom;
+use super::shared_mount::{Location, Origin, SharedMount};
+use super::sources::Terms;
+use super::table::{Entry, Key, Table};
 use super::{Context, Error, shelves, sync};
 
 /// Shorter than the plugin waits, so that the pod's event gives the true cause.
@@ -43,8 +46,69 @@ impl Volumes {
         self.table.lock().as_mut().and_then(act)
     }
 
+    /// Each mount goes on in its own task. One whose volumes turn out to be unbound is taken down.
+    pub async fn resume(&self, heirlooms: Vec<Heirloom>) {
+        for Heirloom {
+            left,
+            key,
+            terms,
+            volumes,
+        } in heirlooms
+        {
+            let now = Instant::now();
+            let shelf = self.cx.shelves.for_mount(key.snapshot(), None, now).await;
+            let source = self.cx.sources.link(key.clone(), terms);
+            let origin = Origin::Left(Box::new(left), volumes.values().cloned().collect());
+            let mount = SharedMount::start(self.cx.clone(), source, shelf, origin);
+            for (target, pod) in volumes {
+                let unused = self.with(|table| {
+                    let unused = table.attach(&target, pod, key.clone(), &mount);
+                    table.offer(&target, &mount, now);
+                    unused
+                });
+                if let Some(unused) = unused {
+                    unused.retire().await;
+                }
+            }
+        }
+    }
+
+    /// Leaves the table and the latest credentials with the holders.
+    pub fn save(&self) {
+        self.cx.saved_mounts.save(|| {
+            let mounts = self.with(|it| Some(it.entries().iter().filter_map(record).collect()))?;
+            Some(saved::pack(&saved::Mounts { mounts }))
+        });
+    }
+
     async fn mount(self, target: PathBuf, claim: ResolveRequest) -> Result<Location, Error> {
         let pod = claim.pod.clone().ok_or(Error::Malformed("pod"))?;
+        let mount = match self.with(|table| rejoin(table, &target, &pod, &claim.dataset)) {
+            Some(mount) => mount,
+            None => self.resolve(&target, pod, claim).await?,
+        };
+        match mount.ready().await {
+            Ok(location) => {
+                let offer = |table: &mut Table<_>| table.offer(&target, &mount, Instant::now());
+                let offered = self.with(|table| offer(table).then_some(location));
+                // Before the answer, so that the next daemon knows of every mount that a pod has.
+                self.save();
+                self.with(|_| offered).ok_or(Error::Withdrawn)
+            }
+            Err(error) => {
+                self.retire(self.with(|table| table.detach(&target, &mount)))
+                    .await;
+                Err(error)
+            }
+        }
+    }
+
+    async fn resolve(
+        &self,
+        target: &Path,
+        pod: Pod,
+        claim: ResolveRequest,
+    ) -> Result<SharedMount, Error> {
         let resolve = || async {
             let sent = Instant::now();
             Ok((self.cx.operator.resolve(claim.clone()).await?, sent))
@@ -56,22 +120,14 @@ impl Volumes {
         if let Some(peers) = answer.peers {
             self.cx.shelves.set_homes(&Directory::new(peers), sent);
         }
-        let access = (answer.credentials.unwrap_or_default(), shelf);
-        let joined = self.with(|table| Some(self.join(table, &target, pod, key, access)));
+        let terms = Terms {
+            credentials: answer.credentials.unwrap_or_default(),
+            read_timeout_millis: answer.read_timeout_millis,
+        };
+        let joined = self.with(|table| Some(self.join(table, target, pod, key, (terms, shelf))));
         let (mount, unused) = joined.ok_or(Error::Withdrawn)?;
         self.retire(unused).await;
-        match mount.ready().await {
-            Ok(location) => {
-                let offer = |table: &mut Table<_>| table.offer(&target, &mount, Instant::now());
-                self.with(|table| offer(table).then_some(location))
-                    .ok_or(Error::Withdrawn)
-            }
-            Err(error) => {
-                self.retire(self.with(|table| table.detach(&target, &mount)))
-                    .await;
-                Err(error)
-            }
-        }
+        Ok(mount)
     }
 
     /// Finds or starts the mount under the table's lock, so that concurrent volumes get the same one.
@@ -82,17 +138,17 @@ impl Volumes {
         target: &Path,
         pod: Pod,
         key: Key,
-        (credentials, shelf): (Credentials, shelves::Handle),
+        (terms, shelf): (Terms, shelves::Handle),
     ) -> (SharedMount, Option<SharedMount>) {
         let mut entries = table.entries().iter();
         let mount = match entries.find(|entry| entry.key == key && entry.mount.is_usable()) {
             Some(entry) => {
-                entry.mount.set_credentials(&credentials);
+                entry.mount.set_terms(terms);
                 entry.mount.clone()
             }
             None => {
-                let source = self.cx.sources.link(key.clone(), credentials);
-                SharedMount::start(self.cx.clone(), source, shelf, pod.clone())
+                let source = self.cx.sources.link(key.clone(), terms);
+                SharedMount::start(self.cx.clone(), source, shelf, Origin::New(pod.clone()))
             }
         };
         let unused = table.attach(target, pod, key, &mount);
@@ -100,6 +156,7 @@ impl Volumes {
     }
 
     async fn retire(&self, unused: Option<SharedMount>) {
+        self.save();
         self.cx.outbox.hurry();
         if let Some(mount) = unused {
             mount.retire().await;
@@ -139,12 +196,51 @@ impl Volumes {
         self.with(list).unwrap_or_default()
     }
 
-    /// Unmounts everything, and mounts nothing more.
+    /// Mounts and saves nothing more. Unmounts everything, except what a pod has and the keeper holds.
     pub async fn close(&self) {
         let table = self.table.lock().take();
+        let is_kept = self.cx.node.options.holders.is_kept();
+        let stays = |it: &Entry<SharedMount>| {
+            is_kept && it.volumes().any(|(target, _)| it.mount.is_bound_at(target))
+        };
         let entries = table.iter().flat_map(Table::entries);
-        join_all(entries.map(|entry| entry.mount.retire())).await;
+        join_all(entries.filter(|it| !stays(it)).map(|it| it.mount.retire())).await;
     }
+}
+
+/// A volume that is asked for again keeps its snapshot, and needs no operator.
+fn rejoin(
+    table: &mut Table<SharedMount>,
+    target: &Path,
+    pod: &Pod,
+    dataset: &str,
+) -> Option<SharedMount> {
+    let mut entries = table.entries().iter();
+    let entry = entries.find(|it| it.pod_at(target).is_some_and(|it| it.uid == pod.uid))?;
+    let (key, mount) = (entry.key.clone(), entry.mount.clone());
+    (key.dataset.name == dataset && mount.is_usable()).then(|| {
+        table.attach(target, pod.clone(), key, &mount);
+        mount
+    })
+}
+
+fn record(entry: &Entry<SharedMount>) -> Option<saved::Mount> {
+    let terms = entry.mount.terms();
+    let volumes = entry.volumes().map(|(target, pod)| saved::Volume {
+        target: target.to_string_lossy().into_owned(),
+        pod: Some(pod.clone()),
+    });
+    Some(saved::Mount {
+        path: entry.mount.path()?.to_string_lossy().into_owned(),
+        snapshot_id: entry.key.id.to_string(),
+        grant: Some(Grant {
+            dataset: Some(entry.key.dataset.clone()),
+            source: Some(entry.key.source.clone()),
+            credentials: Some(terms.credentials),
+            read_timeout_millis: terms.read_timeout_millis,
+        }),
+        volumes: volumes.collect(),
+    })
 }
 
 #[tonic::async_trait]

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec, TokenReviewStatus};
 use k8s_openapi::api::core::v1::{Pod, Volume};
-use kube::api::PostParams;
+use kube::api::{ListParams, PostParams};
 use kube::{Api, Client};
 use larder_proto::operator as wire;
 use tonic::Status;
@@ -155,6 +155,16 @@ impl Auth {
         );
         self.rights.give(key, Instant::now());
         Ok(pod)
+    }
+
+    /// One list, however many pods the node asks about.
+    pub async fn pods_on(&self, node: &Node) -> Result<Vec<Pod>, Error> {
+        // From the API server's cache, which has an index of the pods by node.
+        let on_node = ListParams::default().fields(&format!("spec.nodeName={}", node.name));
+        let pods = Api::<Pod>::all(self.client.clone());
+        let mut pods = pods.list(&on_node.match_any()).await?.items;
+        pods.retain(|it| it.spec.as_ref().and_then(|it| it.node_name.as_ref()) == Some(&node.name));
+        Ok(pods)
     }
 
     /// Whether one of `pods`, or one that was checked lately, gives `node` a right to `dataset`.

@@ -140,6 +140,8 @@ impl From<Error> for Status {
 
 fn grant(dataset: &Dataset, access: Access) -> wire::Grant {
     let source = &dataset.spec.source;
+    // An invalid one leaves the default, and must not cut a mount off from its credentials.
+    let read_timeout = dataset.spec.read_timeout().ok().flatten();
     wire::Grant {
         dataset: Some(to_wire(dataset)),
         source: Some(wire::Source {
@@ -149,6 +151,6 @@ fn grant(dataset: &Dataset, access: Access) -> wire::Grant {
             anonymous: source.anonymous,
         }),
         credentials: Some(access::to_wire(access.credentials)),
-        read_timeout_millis: None,
+        read_timeout_millis: read_timeout.map(|it| it.as_millis().try_into().unwrap_or(u64::MAX)),
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use kube::Resource;
 use larder_core::SnapshotId;
 use larder_crds::Dataset;
 use larder_proto::operator::{self as wire, problem::Kind};
@@ -41,6 +42,7 @@ impl Service {
                 cx.events.publish(&dataset, notice(problem, node));
             }
         }
+        self.warn_of_lost_mounts(node, &request.lost_mounts).await?;
         let orders = cx.caches.orders(name);
         let has_bearings = orders.is_some();
         let mounted = reads.iter().map(|(dataset, _)| dataset.clone()).collect();
@@ -70,6 +72,32 @@ impl Service {
         };
         budget::trim(&mut answer);
         Ok(answer)
+    }
+
+    async fn warn_of_lost_mounts(
+        &self,
+        node: &Node,
+        lost: &[wire::LostMount],
+    ) -> Result<(), Status> {
+        if lost.is_empty() {
+            return Ok(());
+        }
+        let message = format!(
+            "a Dataset's mount has ended under this pod, so reads fail with \"Transport endpoint is \
+             not connected\". Delete the pod: a new one gets a fresh mount. The log of Larder's \
+             daemon on the node {} says more. Never replace that daemon and its keeper at once.",
+            node.name()
+        );
+        for pod in self.auth.pods_on(node).await? {
+            if lost
+                .iter()
+                .any(|it| pod.metadata.uid.as_ref() == Some(&it.pod_uid))
+            {
+                let notice = Notice::warning("MountLost", message.clone());
+                self.cx.events.publish(&pod.object_ref(&()), notice);
+            }
+        }
+        Ok(())
     }
 
     /// The snapshots that are mounted or linger, and that the node has a right to.
@@ -145,6 +173,7 @@ fn notice(problem: &wire::Problem, node: &Node) -> Notice {
         .as_ref()
         .map_or("", |snapshot| &snapshot.id);
     let failed = || format!("the node {} cannot read {path:?}: {cause}", node.name());
+    let on_node = || format!("on the node {}, {cause}", node.name());
     match problem.kind() {
         // No node is named, so that a thousand which meet the same object make one event.
         Kind::ObjectChanged => Notice::warning(
@@ -155,6 +184,8 @@ fn notice(problem: &wire::Problem, node: &Node) -> Notice {
                  then start a new job."
             ),
         ),
+        Kind::Waiting => Notice::warning("SourceUnavailable", on_node()),
+        Kind::NewCredentialsRefused => Notice::warning("CredentialsRefused", on_node()),
         Kind::Denied => Notice::warning("ReadDenied", failed()),
         Kind::Unspecified => Notice::warning("ReadFailed", failed()),
     }

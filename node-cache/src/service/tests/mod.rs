@@ -2,6 +2,7 @@
 
 mod operator;
 mod peers;
+mod resume;
 mod rig;
 mod store;
 mod tasks;
@@ -37,9 +38,10 @@ async fn pods_share_one_mount_that_goes_with_the_last_of_them() {
 async fn a_running_pod_keeps_its_snapshot_through_a_refresh() {
     let rig = Rig::start().await;
     rig.define("cats", "old").await;
-    rig.publish("a", "cats").await;
+    let first = rig.publish("a", "cats").await;
     assert_eq!(rig.read("a").unwrap(), "old");
     rig.define("cats", "newer").await;
+    assert_eq!(rig.acquire("a", "cats").await.unwrap(), first);
     rig.publish("b", "cats").await;
     assert_eq!(rig.read("b").unwrap(), "newer");
     assert_eq!(rig.read("a").unwrap(), "old");
@@ -190,6 +192,20 @@ async fn rotated_credentials_reach_a_live_mount_unless_its_endpoint_is_an_old_on
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_bad_edit_of_a_secret_fails_no_read_and_is_reported() {
+    let rig = Rig::start().await;
+    rig.define("cats", "meow").await;
+    rig.publish("a", "cats").await;
+    rig.set_key("TYPO");
+    rig.catch_up();
+    rig.bucket
+        .on_request(|it| (it.access_key()? == "TYPO").then_some(Fault::Status(403)));
+    assert_eq!(rig.read("a").unwrap(), "meow");
+    let problem = &rig.report(|it| !it.problems.is_empty()).problems[0];
+    assert_eq!(problem.kind(), Kind::NewCredentialsRefused);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_mount_that_was_removed_from_outside_is_not_offered_again() {
     let rig = Rig::start().await;
     rig.define("cats", "meow").await;
@@ -200,7 +216,7 @@ async fn a_mount_that_was_removed_from_outside_is_not_offered_again() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_daemon_unmounts_when_it_stops_and_clears_what_another_left() {
+async fn a_daemon_with_no_keeper_unmounts_when_it_stops_and_clears_what_another_left() {
     let mut rig = Rig::start().await;
     rig.define("cats", "meow").await;
     rig.publish("a", "cats").await;
@@ -208,10 +224,21 @@ async fn a_daemon_unmounts_when_it_stops_and_clears_what_another_left() {
     assert_eq!(rig.mounts(), 0);
     assert!(!rig.kubelet.daemon_socket().exists());
 
+    mount_point::remove(&rig.target("a")).unwrap();
     let left = rig.kubelet.mounts().join("left");
     fs::create_dir(&left).unwrap();
     mount_tmpfs(&left);
     mount_tmpfs(&left);
     rig.start_daemon();
     assert!(!left.exists());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_disk_that_takes_no_index_keeps_no_pod_from_starting() {
+    let mut rig = Rig::without_daemon().await;
+    fs::write(rig.path("cache/indexes"), "not a folder").unwrap();
+    rig.start_daemon();
+    rig.define("cats", "meow").await;
+    rig.publish("a", "cats").await;
+    assert_eq!(rig.read("a").unwrap(), "meow");
 }

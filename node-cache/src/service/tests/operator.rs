@@ -25,6 +25,7 @@ pub struct Script {
     /// By the Dataset's name: its source, its snapshot, and the bytes to send as its index.
     pub datasets: HashMap<String, (Source, SnapshotId, Bytes)>,
     pub keys: BTreeMap<String, String>,
+    pub read_timeout_millis: Option<u64>,
     /// Datasets whose index never arrives.
     pub stalled: Vec<String>,
     pub unavailable_resolves: usize,
@@ -121,7 +122,7 @@ impl Script {
                 keys: self.keys.clone(),
                 ambient: false,
             }),
-            read_timeout_millis: None,
+            read_timeout_millis: self.read_timeout_millis,
         })
     }
 }

@@ -7,6 +7,29 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair}
 
 use super::rig::Rig;
 
+pub fn authority() -> CertifiedIssuer<'static, KeyPair> {
+    let mut params = CertificateParams::default();
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap()
+}
+
+/// Gives the daemon's address.
+pub fn certify(rig: &Rig, authority: &CertifiedIssuer<'_, KeyPair>, name: &str) -> String {
+    let peering = rig.report(|_| true).peering.unwrap();
+    let (key, now, hour) = (
+        &peering.public_key,
+        SystemTime::now(),
+        Duration::from_secs(3600),
+    );
+    rig.operator.script().certificate = Some(proto::Certificate {
+        pem: larder_peer::issue(authority, key, name, "west", now, hour).unwrap(),
+        authority_pem: authority.pem(),
+        realm: "west".to_owned(),
+        receipt: Some(proto::Receipt::default()),
+    });
+    peering.address
+}
+
 /// `keeper` holds the Dataset `cats` for a Task, and both are told that it is its one home.
 struct Pair {
     keeper: Rig,
@@ -15,33 +38,16 @@ struct Pair {
 
 impl Pair {
     async fn start() -> Self {
-        let mut params = CertificateParams::default();
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        let authority = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
-        let certify = |rig: &Rig, name| {
-            let peering = rig.report(|_| true).peering.unwrap();
-            let (key, now, hour) = (
-                &peering.public_key,
-                SystemTime::now(),
-                Duration::from_secs(3600),
-            );
-            rig.operator.script().certificate = Some(proto::Certificate {
-                pem: larder_peer::issue(&authority, key, name, "west", now, hour).unwrap(),
-                authority_pem: authority.pem(),
-                realm: "west".to_owned(),
-                receipt: Some(proto::Receipt::default()),
-            });
-            peering.address
-        };
+        let authority = authority();
         let (keeper, reader) = (Rig::peer("keeper").await, Rig::peer("reader").await);
         keeper.define("cats", "meow").await;
         reader.operator.script().datasets = keeper.operator.script().datasets.clone();
         let home = proto::Peer {
             name: "keeper".to_owned(),
-            address: certify(&keeper, "keeper"),
+            address: certify(&keeper, &authority, "keeper"),
             zone: String::new(),
         };
-        certify(&reader, "reader");
+        certify(&reader, &authority, "reader");
         let task = keeper.task("cats", 1);
         let peers = proto::Peers {
             digest: vec![1],

@@ -34,7 +34,7 @@ pub struct Rig {
     pub operator: FakeOperator,
     pub listening: Option<Listening>,
     daemon: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
-    address: String,
+    pub address: String,
 }
 
 impl Rig {
@@ -53,7 +53,7 @@ impl Rig {
         rig
     }
 
-    async fn without_daemon() -> Self {
+    pub async fn without_daemon() -> Self {
         // Every mount of the test lies in this one, and goes with it.
         let root = tempfile::tempdir().unwrap();
         mount_tmpfs(root.path());
@@ -91,17 +91,7 @@ impl Rig {
     }
 
     fn service(&self) -> Service {
-        // These tests count requests, and a busy machine would bring about hedges.
-        larder_origin::turn_off_hedging();
-        let config = ServiceConfig {
-            kubelet: self.kubelet.clone(),
-            cache_dir: self.path("cache"),
-            operator: OperatorConfig {
-                address: self.address.clone(),
-                ca_file: self.path("ca.crt"),
-                token_file: self.path("token"),
-            },
-        };
+        let config = service_config(self.root.path(), &self.address);
         Service::open(config, self.node.clone(), &mut Registry::default()).unwrap()
     }
 
@@ -218,7 +208,10 @@ impl Rig {
     }
 
     pub fn target(&self, pod: &str) -> PathBuf {
-        self.kubelet.pods().join(pod)
+        self.kubelet
+            .pods()
+            .join(pod)
+            .join("volumes/kubernetes.io~csi/data/mount")
     }
 
     pub async fn acquire(&self, pod: &str, dataset: &str) -> Result<AcquireResponse, Status> {
@@ -270,6 +263,20 @@ impl Rig {
 impl Drop for Rig {
     fn drop(&mut self) {
         let _ = mount_point::detach(self.root.path());
+    }
+}
+
+pub fn service_config(root: &Path, operator: &str) -> ServiceConfig {
+    // These tests count requests, and a busy machine would bring about hedges.
+    larder_origin::turn_off_hedging();
+    ServiceConfig {
+        kubelet: KubeletDir::new(root),
+        cache_dir: root.join("cache"),
+        operator: OperatorConfig {
+            address: operator.to_owned(),
+            ca_file: root.join("ca.crt"),
+            token_file: root.join("token"),
+        },
     }
 }
 

@@ -15,7 +15,7 @@ fn shelf_id(name: &str) -> ShelfId {
     ShelfId::new("team-a", name, b"")
 }
 
-fn store_at(bucket: &S3Server, key: &str) -> Option<Store> {
+pub fn store_at(bucket: &S3Server, key: &str) -> Option<Store> {
     let keys = [("AWS_ACCESS_KEY_ID", key), ("AWS_SECRET_ACCESS_KEY", "s")];
     Some(Store {
         location: Some(Source {
@@ -32,7 +32,7 @@ fn store_at(bucket: &S3Server, key: &str) -> Option<Store> {
 }
 
 /// Makes a Dataset, with a lease on all of it.
-async fn define(rig: &Rig, name: &str) -> SnapshotId {
+pub async fn define(rig: &Rig, name: &str) -> SnapshotId {
     let id = rig.define(name, name).await;
     let writable = rig.everything(name);
     let shelf = Shelf {

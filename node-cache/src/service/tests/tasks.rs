@@ -126,7 +126,7 @@ async fn a_task_that_moves_to_memory_or_ends_leaves_ordinary_cache() {
     let rig = Rig::start().await;
     rig.define("cats", "meow").await;
     complete(&rig, rig.task("cats", 1));
-    let on_disk = rig.catch_up().tiers[0];
+    let on_disk = &rig.catch_up().tiers[0];
     assert_eq!(
         (on_disk.tier(), on_disk.capacity_bytes),
         (Tier::Disk, 64 << 20)

@@ -370,3 +370,26 @@ async fn a_changed_object_becomes_an_event_that_names_it() {
     assert_eq!(event["regarding"]["uid"], "uid-1");
     assert!(event["note"].as_str().unwrap().contains("train/cat.jpg"));
 }
+
+#[tokio::test]
+async fn a_lost_mount_becomes_an_event_only_on_a_pod_of_that_node() {
+    let cluster = Cluster::new(dataset());
+    let leader = Leader::start(&cluster, &[]).await;
+    for (node, name) in [("n2", "elsewhere"), ("n1", "reader")] {
+        let pod = json!({
+            "metadata": {"namespace": "team", "name": name, "uid": name},
+            "spec": {"nodeName": "n1", "containers": []},
+        });
+        cluster.put("/api/v1/pods", json!({"metadata": {}, "items": [pod]}));
+        let pod_uid = name.to_owned();
+        let report = wire::SyncRequest {
+            lost_mounts: vec![wire::LostMount { pod_uid }],
+            ..Default::default()
+        };
+        leader.sync(node, report).await;
+    }
+    let event = cluster.first_event().await;
+    assert_eq!(event["reason"], "MountLost");
+    assert_eq!(event["regarding"]["uid"], "reader");
+    assert!(event["note"].as_str().unwrap().contains("Delete the pod"));
+}
