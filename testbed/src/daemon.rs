@@ -99,7 +99,7 @@ impl Daemon {
 
     fn worker_other_than(&self, old: Option<u32>) -> u32 {
         let mut found = None;
-        holds_within(EXIT_DEADLINE, || {
+        let _ = holds_within(EXIT_DEADLINE, || {
             found = self.worker().filter(|&worker| Some(worker) != old);
             found.is_some()
         });
@@ -154,7 +154,7 @@ impl Daemon {
             let (state, threads) = (stat_field(pid, 0), stat_field(pid, 17));
             state.is_none_or(|state| state == "Z") && threads.is_none_or(|count| count == "1")
         };
-        holds_within(EXIT_DEADLINE, || worker.is_none_or(is_gone));
+        let _ = holds_within(EXIT_DEADLINE, || worker.is_none_or(is_gone));
     }
 
     /// Those that freeze and thaw go to the process that serves. The rest go where a user's would.

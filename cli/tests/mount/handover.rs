@@ -207,7 +207,7 @@ fn the_snapshot_and_the_memory_tier_outlast_a_kill_while_source_and_store_are_si
 }
 
 #[test]
-fn a_file_that_is_open_across_a_kill_is_not_evicted_and_is_let_go_when_closed() {
+fn a_file_that_is_open_across_a_kill_stays_passed_through_and_is_let_go_when_closed() {
     let bucket = Bucket::new(1, MIB);
     let mount = bucket.mount(8 * MIB as u64, 0);
     bucket.epoch(&mount, 1);

@@ -14,7 +14,10 @@ use std::time::Duration;
 use larder_core::open_mode::DirectReads;
 use parking_lot::Mutex;
 use rustix::io::Errno;
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout, timeout_at};
 
+use super::mend::{checked, mend};
 use super::object_of;
 use super::open_table::{Backing, OpenTable};
 use crate::fuse::abi::{OpenOut, ReadIn, open};
@@ -24,6 +27,9 @@ use crate::tier::{Whole, WholeFile};
 
 /// How long an `open` waits for a whole file's checksums. After that it reads through the daemon.
 const CHECK_PATIENCE: Duration = Duration::from_millis(200);
+/// The same for a file that is passed through already, and then for its mending if it is damaged.
+const RECHECK_PATIENCE: Duration = Duration::from_millis(500);
+const MEND_PATIENCE: Duration = Duration::from_secs(10);
 
 /// A handle is its OPEN's id, shifted to make room for this bit.
 const DIRECT_HANDLE: u64 = 1;
@@ -45,6 +51,16 @@ struct Files {
     table: OpenTable,
     /// Holding a file keeps it from eviction, which would free no space while it is open.
     pins: HashMap<u64, Whole>,
+    /// Passed-through files in doubt. One that could not be mended stays here until it is closed.
+    doubts: HashMap<u64, watch::Receiver<Doubt>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Doubt {
+    Checking,
+    /// Opens wait for it until then.
+    Mending(Instant),
+    Cleared,
 }
 
 pub struct Opens {
@@ -68,7 +84,11 @@ impl Opens {
             is_refused: AtomicBool::new(!snapshot.may_pass_through()),
             snapshot,
             connection,
-            files: Mutex::new(Files { table, pins }),
+            files: Mutex::new(Files {
+                table,
+                pins,
+                doubts: HashMap::new(),
+            }),
             direct: Mutex::default(),
         })
     }
@@ -76,13 +96,20 @@ impl Opens {
     pub fn open(self: &Arc<Self>, request: &Request<'_>, reply: Reply) {
         let (id, node) = (request.id(), request.header.node);
         let opening = Opening { id, node };
-        let is_decided =
-            self.is_refused.load(Relaxed) || self.files.lock().table.backing(node) == Some(None);
+        let known = self.files.lock().table.backing(node);
+        let is_decided = self.is_refused.load(Relaxed) || known == Some(None);
         let object = (!is_decided).then(|| object_of(&self.snapshot, node));
         let Some(object) = object.flatten() else {
             return self.finish(opening, Wish::Cached, reply);
         };
         match self.snapshot.whole(&object) {
+            None | Some(Whole::Unchecked(_)) if known.is_some() => {
+                let opens = self.clone();
+                self.snapshot.runtime().spawn(async move {
+                    let file = opens.clear_doubt(node, object).await;
+                    opens.finish(opening, file.map_or(Wish::Cached, Wish::Passthrough), reply);
+                });
+            }
             None if self.suits_direct(&object) => self.finish(opening, Wish::Direct, reply),
             None => self.finish(opening, Wish::Cached, reply),
             Some(Whole::Checked(file)) => self.finish(opening, Wish::Passthrough(file), reply),
@@ -97,12 +124,54 @@ impl Opens {
                     check.run().await
                 });
                 runtime.spawn(async move {
-                    let file = tokio::time::timeout(CHECK_PATIENCE, checking).await;
+                    let file = timeout(CHECK_PATIENCE, checking).await;
                     let file = file.ok().and_then(Result::ok).flatten();
                     opens.finish(opening, file.map_or(Wish::Cached, Wish::Passthrough), reply);
                 });
             }
         }
+    }
+
+    /// For a file that is passed through, and has changed or was checked by another worker.
+    async fn clear_doubt(self: &Arc<Self>, node: u64, object: Object) -> Option<WholeFile> {
+        let mut doubt = {
+            let mut files = self.files.lock();
+            files.table.backing(node)??;
+            let investigate = || self.investigate(node, object.clone());
+            files.doubts.entry(node).or_insert_with(investigate).clone()
+        };
+        let verdict = doubt.wait_for(|&doubt| doubt != Doubt::Checking);
+        let verdict = *timeout(RECHECK_PATIENCE, verdict).await.ok()?.ok()?;
+        if let Doubt::Mending(deadline) = verdict {
+            let mended = doubt.wait_for(|&doubt| doubt == Doubt::Cleared);
+            timeout_at(deadline, mended).await.ok()?.ok()?;
+        }
+        timeout(CHECK_PATIENCE, checked(&self.snapshot, &object))
+            .await
+            .ok()?
+    }
+
+    fn investigate(self: &Arc<Self>, node: u64, object: Object) -> watch::Receiver<Doubt> {
+        let (opens, (tell, doubt)) = (self.clone(), watch::channel(Doubt::Checking));
+        self.snapshot.runtime().spawn(async move {
+            let snapshot = &opens.snapshot;
+            let is_sound = async {
+                if checked(snapshot, &object).await.is_some() {
+                    return true;
+                }
+                tell.send_replace(Doubt::Mending(Instant::now() + MEND_PATIENCE));
+                // What no tier has a part of was deleted, and would come back as another file.
+                snapshot.room_if_cold(&object).is_none() && mend(snapshot, &object).await.is_some()
+            };
+            tokio::select! {
+                is_sound = is_sound => if is_sound {
+                    opens.files.lock().doubts.remove(&node);
+                    tell.send_replace(Doubt::Cleared);
+                },
+                () = tell.closed() => {}
+            }
+        });
+        doubt
     }
 
     pub fn release(&self, node: u64, handle: u64) {
@@ -111,6 +180,7 @@ impl Opens {
             Ok(None) => {}
             Ok(Some(id)) => {
                 self.close(id);
+                files.doubts.remove(&node);
                 let _pin = files.pins.remove(&node);
                 drop(files);
             }
