@@ -40,19 +40,9 @@ spec:
     spec:
       serviceAccountName: {{ $fullname }}-node
       enableServiceLinks: false
-      {{- with $node.priorityClassName }}
-      priorityClassName: {{ . | quote }}
-      {{- end }}
-      {{- with .Values.imagePullSecrets }}
-      imagePullSecrets:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
-      nodeSelector:
-        {{- merge (dict) ($node.nodeSelector | default dict) (dict "kubernetes.io/os" "linux") | toYaml | nindent 8 }}
-      {{- with $node.tolerations }}
-      tolerations:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
+      # To tell a reader that is being killed from one that merely got a signal.
+      hostPID: true
+      {{- include "larder.onEachNode" . | nindent 6 }}
       securityContext:
         runAsUser: 0
         runAsGroup: 0
@@ -72,7 +62,6 @@ spec:
             - --disk-size={{ include "larder.bytes" (list "node.diskSize" $node.diskSize) }}
             {{- end }}
             - --metrics=0.0.0.0:9090
-          {{- if or $peers.enabled $node.env }}
           env:
             {{- /* Not flags: an older image ignores a variable that it does not know. */}}
             {{- if $peers.enabled }}
@@ -85,10 +74,16 @@ spec:
             - name: LARDER_PEER_PORT
               value: {{ int $peers.port | quote }}
             {{- end }}
+            {{- if eq (toString $node.passthrough) "false" }}
+            - name: LARDER_PASSTHROUGH
+              value: "off"
+            {{- end }}
+            {{- /* Under --reuse-values, an earlier chart's values lack it. */}}
+            - name: LARDER_KEEP_FREE_PERCENT
+              value: {{ dig "keepFreePercent" 17 $node | int | quote }}
             {{- with $node.env }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
-          {{- end }}
           ports:
             - name: metrics
               containerPort: 9090
@@ -105,7 +100,7 @@ spec:
           readinessProbe:
             httpGet: {path: /healthz, port: metrics}
             timeoutSeconds: 5
-          # Patient, because a restart breaks this node's mounts.
+          # Patient: the parent process replaces a worker that crashes or hangs, and does it sooner.
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}
             periodSeconds: 30

@@ -70,7 +70,7 @@ impl Shelf {
         let (waiting, given_up) = oneshot::channel::<()>();
         tokio::task::spawn_blocking(move || {
             let (snapshot, object) = self.open(object, size)?;
-            drop(given_up); snapshot.read(object, range, |parts| {
+            snapshot.read(object, range, given_up.map(drop), |parts| {
                 drop(sender.send(parts))
             });
             Some(())

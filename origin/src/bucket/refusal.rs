@@ -12,6 +12,7 @@ use super::retry::{Again, Failure};
 use crate::dialect::xml::{self, Xml};
 use crate::dialect::{Dialect, S3, Terms};
 use crate::error::quoted;
+use crate::redact::{HIDDEN, Signed};
 use crate::spec::Role;
 use crate::{Error, ErrorKind};
 
@@ -112,6 +113,15 @@ impl Refusal {
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };
         Self { status, ..self }
+    }
+
+    /// Its code and its region are the only words of the store's that reach a message.
+    pub fn without_echoes(mut self, signed: &Signed) -> Self {
+        if signed.is_echoed_in(&self.code) {
+            self.code = HIDDEN.into();
+        }
+        self.region.take_if(|region| signed.is_echoed_in(region));
+        self
     }
 
     /// Whether the request went to, or was signed for, the wrong region.
