@@ -53,6 +53,8 @@ enum Command {
     Mount(mount::Args),
     /// Cache files or folders of any Larder mount now. It needs no privilege, so it works in a pod
     Prefetch(prefetch::Args),
+    /// Wait until what was written to a writable Larder mount is in its bucket. It works in a pod
+    Flush(flush::Args),
     /// Check the kernel, FUSE, disks, driver, credentials and peers, and name each fix
     Doctor(doctor::Args),
     /// Run the controller of Datasets. The Helm chart starts it
@@ -105,6 +107,7 @@ fn run(command: Command, parent: Option<&'static Parent>) -> anyhow::Result<()> 
         match command {
             Command::Mount(args) => mount::run(args).await,
             Command::Prefetch(args) => prefetch::run(args).await,
+            Command::Flush(args) => flush::run(args).await,
             Command::Doctor(args) => doctor::run(args).await,
             Command::Operator(args) => operator::run(args).await,
             Command::Node(args) => node::run(args).await,

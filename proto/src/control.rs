@@ -16,7 +16,7 @@
 //!         u16 length of the path, the path
 //! ```
 //!
-//! The operations are 1 prefetch, 2 progress, 3 cancel and 4 announce: see [`Request`]. A new one
+//! The operations are 1 prefetch, 2 progress, 3 cancel, 4 announce and 5 flush: see [`Request`]. A new one
 //! takes the next number and keeps the version. Every version keeps the answer's first 32 bytes and
 //! its message, so a client can show any status that it does not know.
 
@@ -111,11 +111,19 @@ pub enum Request<'a> {
         stream: u64,
         items: Vec<Item<'a>>,
     },
+    /// One look at whether all that was closed under `path`, its one item, is in the bucket. Until the
+    /// answer is `DONE`, ask again with its ticket, which stands for the moment of the first look. Its
+    /// total is then the changes that are left, and its message why they are held up, if they are.
+    Flush {
+        ticket: Option<Ticket>,
+        path: &'a [u8],
+    },
 }
 
 impl<'a> Request<'a> {
     /// `None` if the items do not [fit](Item::fitting).
     pub fn encode(&self) -> Option<[u8; SIZE]> {
+        let only;
         let (operation, tier, flags, number, items) = match self {
             Self::Prefetch {
                 ticket,
@@ -134,6 +142,10 @@ impl<'a> Request<'a> {
             Self::Progress(ticket) => (2, 0, 0, ticket.0, &[][..]),
             Self::Cancel(ticket) => (3, 0, 0, ticket.0, &[][..]),
             Self::Announce { stream, items } => (4, 0, 0, *stream, items.as_slice()),
+            Self::Flush { ticket, path } => {
+                only = [Item::whole(path)];
+                (5, 0, 0, ticket.map_or(0, |ticket| ticket.0), &only[..])
+            }
         };
         let mut bytes = vec![VERSION, operation, tier, flags];
         bytes.extend((items.len() as u16).to_le_bytes());
@@ -162,7 +174,7 @@ impl<'a> Request<'a> {
                 Status::UNKNOWN_VERSION,
                 format!("version {version}, only {VERSION}"),
             )),
-            [_, operation @ (0 | 5..), ..] => Err(too_new(
+            [_, operation @ (0 | 6..), ..] => Err(too_new(
                 Status::UNKNOWN_OPERATION,
                 format!("operation {operation}"),
             )),
@@ -183,7 +195,7 @@ impl<'a> Request<'a> {
                 path: reader.u16().and_then(|len| reader.bytes(len))?,
             })
         });
-        let items = items.collect::<Option<_>>()?;
+        let items = items.collect::<Option<Vec<_>>>()?;
         Some(match operation {
             1 => Self::Prefetch {
                 ticket: Ticket::unless_zero(number),
@@ -203,6 +215,10 @@ impl<'a> Request<'a> {
             4 => Self::Announce {
                 stream: number,
                 items,
+            },
+            5 if count == 1 => Self::Flush {
+                ticket: Ticket::unless_zero(number),
+                path: items.first()?.path,
             },
             _ => return None,
         })

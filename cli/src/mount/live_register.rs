@@ -46,6 +46,8 @@ impl Register {
 
     /// `own` is the coordinator's report, and `heard` one that has just come.
     pub fn advance(&mut self, own: &Report, heard: Option<&Report>) -> Option<Change> {
+        // One that it admitted now would be left with the office.
+        let heard = heard.filter(|_| !own.is_leaving);
         let silent = (self.silences.iter()).filter(|&(_, &since)| since > REPORT_TIME);
         let machine = Machine::Down;
         let mut seen: BTreeMap<_, _> = silent

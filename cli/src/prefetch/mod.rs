@@ -1,8 +1,8 @@
 //! `larder prefetch`: warms paths of any Larder mount, through the mount itself.
 
-mod channel;
+pub mod channel;
 mod meter;
-mod mounts;
+pub mod mounts;
 
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
@@ -17,6 +17,7 @@ use self::channel::Channel;
 use self::meter::Meter;
 use self::mounts::{MountPoint, unusable};
 
+const VERB: &str = "prefetch";
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// A frozen daemon must not hold up Ctrl-C. It cancels by itself what nobody asks about.
 const CANCEL_LIMIT: Duration = Duration::from_secs(1);
@@ -70,7 +71,7 @@ fn prefetch(args: &Args, stop: &Receiver<()>) -> anyhow::Result<()> {
         true => Then::Detach,
         false => Then::Watch,
     };
-    let groups = mounts::group(&args.paths)?.into_iter();
+    let groups = mounts::group(&args.paths, VERB)?.into_iter();
     let jobs = groups.map(|(mount, paths)| Job::start(mount, paths, tier, then));
     let jobs = jobs.collect::<anyhow::Result<Vec<_>>>()?;
     let summary = match args.no_wait {
@@ -119,7 +120,7 @@ impl Job {
         last: Then,
     ) -> anyhow::Result<Self> {
         let mut job = Self {
-            channel: Channel::open(&mount).map_err(|error| unusable(&mount.path, &error))?,
+            channel: Channel::open(&mount).map_err(|error| unusable(VERB, &mount.path, &error))?,
             latest: Answer::default(),
             mount,
             paths,
@@ -174,7 +175,7 @@ impl Job {
 
     fn call(&self, request: &Request<'_>) -> anyhow::Result<Answer> {
         let answer = self.channel.call(request);
-        answer.map_err(|error| unusable(&self.mount.path, &error))
+        answer.map_err(|error| unusable(VERB, &self.mount.path, &error))
     }
 
     fn check(&self) -> anyhow::Result<()> {

@@ -19,8 +19,8 @@ pub struct MountPoint {
     pub device: u64,
 }
 
-/// Each mount's paths, relative to it.
-pub fn group(paths: &[PathBuf]) -> anyhow::Result<BTreeMap<MountPoint, Vec<PathBuf>>> {
+/// Each mount's paths, relative to it. `verb` is for errors.
+pub fn group(paths: &[PathBuf], verb: &str) -> anyhow::Result<BTreeMap<MountPoint, Vec<PathBuf>>> {
     let table = std::fs::read(TABLE);
     let table = table.with_context(|| format!("cannot read {TABLE}, so is /proc mounted?"))?;
     let table = Table::parse(&table);
@@ -28,7 +28,7 @@ pub fn group(paths: &[PathBuf]) -> anyhow::Result<BTreeMap<MountPoint, Vec<PathB
     for path in paths {
         let real = path
             .canonicalize()
-            .map_err(|error| unusable(path, &error))?;
+            .map_err(|error| unusable(verb, path, &error))?;
         let (mount, inside) = table.locate(&real).ok_or_else(|| {
             anyhow!(
                 "{path:?} is not in a Larder mount. \
@@ -40,7 +40,7 @@ pub fn group(paths: &[PathBuf]) -> anyhow::Result<BTreeMap<MountPoint, Vec<PathB
     Ok(groups)
 }
 
-pub fn unusable(path: &Path, error: &io::Error) -> anyhow::Error {
+pub fn unusable(verb: &str, path: &Path, error: &io::Error) -> anyhow::Error {
     let advice = match Errno::from_io_error(error) {
         Some(Errno::NOTTY) => "The mount's daemon is too old to prefetch: upgrade it",
         Some(Errno::NOTCONN | Errno::CONNABORTED) => {
@@ -48,7 +48,7 @@ pub fn unusable(path: &Path, error: &io::Error) -> anyhow::Error {
         }
         _ => "Check the path",
     };
-    anyhow!("cannot prefetch {path:?}: {error}. {advice}.")
+    anyhow!("cannot {verb} {path:?}: {error}. {advice}.")
 }
 
 /// The topmost mount on each mount point, with its device if it is Larder's.

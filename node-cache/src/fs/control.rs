@@ -97,6 +97,8 @@ impl Control {
                 job.map(|_| Answer::default()).ok_or_else(unknown_ticket)
             }
             Request::Announce { stream, items } => self.announce(from, stream, &items),
+            // Nothing is ever written to a snapshot.
+            Request::Flush { .. } => Ok(Answer::refusal(Status::DONE, "")),
         }
     }
 

@@ -5,6 +5,7 @@
 
 mod abi;
 mod archive;
+mod control;
 mod files;
 mod locks;
 mod mounting;
@@ -293,7 +294,7 @@ impl Live {
                 self.set_lock(call, split(body)?.0, code == opcode::SETLKW)
                     .await?,
             ),
-            opcode::IOCTL => Err(Errno::NOTTY),
+            opcode::IOCTL => self.control(node, body).await,
             opcode::DESTROY => Ok(Bytes::new()),
             // The kernel then stops asking. It allows all access, takes a folder's `fsync` as done, and
             // refuses extended attributes, `fallocate` and `O_TMPFILE` with EOPNOTSUPP.

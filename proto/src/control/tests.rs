@@ -60,7 +60,7 @@ fn each_request_has_its_numbers_and_is_read_back() {
 fn what_cannot_be_understood_is_told_why() {
     for (at, byte, status, words) in [
         (0, 2, Status::UNKNOWN_VERSION, "version 2"),
-        (1, 5, Status::UNKNOWN_OPERATION, "operation 5"),
+        (1, 6, Status::UNKNOWN_OPERATION, "operation 6"),
         (2, 4, Status::MALFORMED, "malformed"),
         (3, 4, Status::MALFORMED, "malformed"),
         (5, 255, Status::MALFORMED, "malformed"),

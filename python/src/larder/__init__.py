@@ -1,8 +1,9 @@
-"""Tells a Larder mount what a training job reads next. Outside a mount, it does nothing."""
+"""Tells a Larder mount what a job reads next, and waits for its uploads. A no-op elsewhere."""
 
 from ._control import PrefetchError
+from ._flush import flush
 from ._prefetch import Tier, prefetch
 from ._ranges import ByteRange, Paths
 from ._sampler import PrefetchSampler
 
-__all__ = ["ByteRange", "Paths", "PrefetchError", "PrefetchSampler", "Tier", "prefetch"]
+__all__ = ["ByteRange", "Paths", "PrefetchError", "PrefetchSampler", "Tier", "flush", "prefetch"]

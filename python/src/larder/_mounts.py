@@ -1,4 +1,4 @@
-"""Finds the Larder mount of a path. A mount holds no symlinks, so nothing in one is looked up."""
+"""Finds the Larder mount of a path. Nothing in a mount is looked up, nor a link in one followed."""
 
 from __future__ import annotations
 
@@ -40,6 +40,7 @@ class Mounts:
         self._points: dict[bytes, Mount | None] = {}
         self._folders: dict[bytes, _Place] = {}
         self._without_links: set[bytes] = set()
+        self._writable: set[bytes] = set()
         for line in table.split(b"\n") if _TYPE in table else ():
             fields = line.split(b" ")
             if len(fields) < 5:
@@ -47,9 +48,16 @@ class Mounts:
             point = re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), fields[4])
             device = os.makedev(*map(int, fields[2].split(b":")))
             self._points[point] = Mount(point, device) if _TYPE in line else None
+            if line.split(b" ", 5)[-1].startswith(b"rw"):
+                self._writable.add(point)
+            else:
+                self._writable.discard(point)
 
     def __bool__(self) -> bool:
         return bool(self._points)
+
+    def writable(self) -> list[Mount]:
+        return [it for it in self._points.values() if it and it.point in self._writable]
 
     def group(self, wishes: Iterable[Wish], *, thorough: bool) -> dict[Mount, list[Wish]]:
         """Each mount's wishes, in order, with paths relative to it. The others are left out.
