@@ -27,9 +27,9 @@ pub struct Caller(pub(super) u32);
 impl Caller {
     /// Never completes for a thread that cannot be seen: a late death is better than a failed job.
     pub async fn killed(self) {
-        while self.0 != 0 {
+        loop {
             tokio::time::sleep(LOOK_INTERVAL).await;
-            // Readahead outlives its thread.
+            // There is no thread 0, and readahead outlives its thread.
             let Ok(status) = std::fs::read(format!("/proc/{}/status", self.0)) else {
                 break;
             };
