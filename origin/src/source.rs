@@ -76,7 +76,7 @@ impl Source {
     }
 
     pub(crate) fn of_bucket(bucket: Arc<Bucket>) -> Self {
-        Self(Place::Bucket(bucket))
+        Self::at(Place::Bucket(bucket))
     }
 
     /// Later requests, and the retries of those under way, use these. The endpoint stays. Until

@@ -75,7 +75,7 @@ impl Caller {
     pub async fn killed(self) {
         loop {
             tokio::time::sleep(LOOK_INTERVAL).await;
-            // Readahead outlives its thread.
+            // There is no thread 0, and readahead outlives its thread.
             let Some(status) = self.read("status") else {
                 break;
             };
