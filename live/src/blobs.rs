@@ -44,6 +44,12 @@ impl Blobs {
             .collect())
     }
 
+    /// 0 if there is none.
+    pub fn len(&self, id: BlobId) -> u64 {
+        let [data, _] = self.paths(id);
+        fs::metadata(data).map_or(0, |it| it.len())
+    }
+
     /// The space is freed when the returned file is closed, which can take long.
     pub fn remove(&self, id: BlobId) -> Option<File> {
         let [data, sums] = self.paths(id);

@@ -1,13 +1,17 @@
 //! With durability `Peer`, a second member holds a copy of this one's steps and their bytes.
+//!
+//! Bytes travel outside the lock on what is mirrored, so that no step's news waits behind a large file.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use larder_core::live::roster::{Durability, MemberId};
-use larder_core::live::{Blob, BlobId, Stamp, Step};
+use larder_core::live::{Blob, Stamp, Step};
 use tokio::time::sleep;
 
+use crate::blobs;
 use crate::coordinator::wall_clock;
 use crate::ledger::Change;
 use crate::message::{Mirror, PIECE, Request, Response};
@@ -16,13 +20,23 @@ use crate::share::{RETRY_PAUSE, Share, Trouble};
 /// The last piece of a blob is answered after a sync.
 const LIMIT: Duration = Duration::from_secs(30);
 
+/// What a buddy is to be told.
+#[derive(Clone, Copy)]
+pub enum News {
+    /// A file's bytes, ahead of its step.
+    Bytes(Blob),
+    /// All of this member's steps, with their bytes.
+    Steps,
+    /// That a step is in the bucket.
+    Committed(Stamp),
+}
+
 /// What the buddy is known to hold.
 #[derive(Default)]
 pub struct Mirrored {
     buddy: Option<MemberId>,
     /// Their revisions. `None` if unknown.
     steps: Option<BTreeMap<Stamp, u32>>,
-    blobs: HashMap<BlobId, u64>,
     number: u64,
     /// Members that are leaving.
     declined: HashSet<MemberId>,
@@ -35,34 +49,44 @@ impl Share {
         self.state.lock().durability == Durability::Peer || self.ledger(|it| it.buddy.is_some())
     }
 
-    /// Returns once the buddy, if there must be one, has all of this member's steps, `blob` too, and
-    /// knows that `committed` is done. The caller limits the wait.
-    pub async fn mirror(self: &Arc<Self>, blob: Option<Blob>, committed: Option<Stamp>) {
+    /// Returns once the buddy, if there must be one, has the news. The caller limits the wait.
+    pub async fn mirror(self: &Arc<Self>, news: News) {
         let mut failures = 0;
         while self.needs_buddy() {
-            let mut mirrored = self.mirrored.lock().await;
-            mirrored.committed.extend(committed);
-            // Nobody can hold a stale copy, and an upload need not wait for a buddy to be found.
-            if committed.is_some() && self.ledger(|it| it.buddy.is_none()) {
-                return;
-            }
-            let roster = || self.ledger(|it| it.roster.as_ref().map(|it| it.epoch));
-            let epoch = roster();
+            let epoch = || self.ledger(|it| it.roster.as_ref().map(|it| it.epoch));
+            let began = epoch();
             let tried = tokio::select! {
-                tried = self.try_mirror(&mut mirrored, blob) => tried,
-                () = self.until(|| (roster() != epoch).then_some(())) => Err("a member was lost".into()),
+                tried = self.tell(news) => tried,
+                () = self.until(|| (epoch() != began).then_some(())) => Err("a member was lost".into()),
             };
             let Err(why) = tried else {
                 break;
             };
-            (mirrored.steps, mirrored.blobs) = Default::default();
-            drop(mirrored);
             failures += 1;
-            let why = || format!("writers wait, since durability is Peer: {why}");
-            self.set_trouble(Trouble::Buddy, (failures > 10).then(why));
+            if failures > 10 {
+                let why = format!("writers wait, since durability is Peer: {why}");
+                self.set_trouble(Trouble::Buddy, Some(why));
+            }
             sleep(RETRY_PAUSE * failures.min(10)).await;
         }
         self.set_trouble(Trouble::Buddy, None);
+    }
+
+    async fn tell(self: &Arc<Self>, news: News) -> Result<(), String> {
+        if let News::Committed(stamp) = news {
+            return self.tell_committed(stamp).await;
+        }
+        let buddy = self.choose_buddy(&mut *self.mirrored.lock().await).await?;
+        if let News::Bytes(blob) = news {
+            // If it is damaged, its step finds that.
+            return self.send_blob(buddy, blob).await.map(drop);
+        }
+        if self.mirrored.lock().await.steps.is_none() {
+            let _turn = self.catching_up.lock().await;
+            let steps = self.ledger(|ledger| Vec::from_iter(ledger.steps.values().cloned()));
+            self.send_blobs(buddy, &steps).await?;
+        }
+        self.tell_steps(&mut *self.mirrored.lock().await).await
     }
 
     /// It keeps its buddy until that is lost or leaves, so that no stale copy is ever inherited.
@@ -82,28 +106,59 @@ impl Share {
             mirrored.declined.clear();
             "the folder has no second node. Add one, or choose another durability."
         })?;
+        if mirrored.buddy.replace(buddy) != kept {
+            mirrored.steps = None;
+        }
         if kept.is_none() {
             self.record([Change::Buddy(Some(buddy))]);
             self.sync().await.map_err(|errno| errno.to_string())?;
         }
-        if mirrored.buddy.replace(buddy) != Some(buddy) {
-            (mirrored.steps, mirrored.blobs) = Default::default();
-        }
         Ok(buddy)
     }
 
-    async fn try_mirror(
+    /// Sends `mirror` under the next number.
+    async fn send_mirror(
         self: &Arc<Self>,
+        buddy: MemberId,
         mirrored: &mut Mirrored,
-        early: Option<Blob>,
-    ) -> Result<(), String> {
+        mirror: Mirror,
+    ) -> Result<Response, String> {
+        mirrored.number = wall_clock().0.max(mirrored.number + 1);
+        let (owner, busy) = self.ledger(|ledger| (ledger.member, ledger.busy.clone()));
+        let mirror = Mirror {
+            owner,
+            number: mirrored.number,
+            busy,
+            ..mirror
+        };
+        Ok(self
+            .ask_within(LIMIT, buddy, &Request::Mirror(Box::new(mirror)), &[])
+            .await?
+            .0)
+    }
+
+    async fn tell_committed(self: &Arc<Self>, stamp: Stamp) -> Result<(), String> {
+        let mirrored = &mut *self.mirrored.lock().await;
+        mirrored.committed.insert(stamp);
+        // Then nobody holds a copy, and an upload need not wait for a buddy to be found.
+        let Some(buddy) = self.ledger(|ledger| ledger.buddy) else {
+            return Ok(());
+        };
+        let mirror = Mirror {
+            finished: vec![stamp],
+            ..Mirror::default()
+        };
+        // One that declines has no copy.
+        self.send_mirror(buddy, mirrored, mirror).await?;
+        mirrored.steps.as_mut().map(|steps| steps.remove(&stamp));
+        Ok(())
+    }
+
+    async fn tell_steps(self: &Arc<Self>, mirrored: &mut Mirrored) -> Result<(), String> {
         let buddy = self.choose_buddy(mirrored).await?;
-        if let Some(blob) = early {
-            return self.send_blob(buddy, mirrored, blob).await;
-        }
         // Until the answer, the buddy may hold either.
         let known = mirrored.steps.take();
-        let (owner, busy, in_use, revisions, steps) = self.ledger(|ledger| {
+        let (revisions, steps) = self.ledger(|ledger| {
             mirrored
                 .committed
                 .retain(|stamp| ledger.steps.contains_key(stamp));
@@ -116,14 +171,7 @@ impl Share {
             let is_new = |it: &&Step| {
                 known.as_ref().and_then(|known| known.get(&it.stamp)) != Some(&it.revision)
             };
-            let steps: Vec<_> = pending.filter(is_new).cloned().collect();
-            (
-                ledger.member,
-                ledger.busy.clone(),
-                ledger.blobs_in_use(),
-                revisions,
-                steps,
-            )
+            (revisions, Vec::from_iter(pending.filter(is_new).cloned()))
         });
         let gone = known
             .iter()
@@ -135,62 +183,58 @@ impl Share {
             mirrored.steps = known;
             return Ok(());
         }
-        for blob in steps.iter().filter_map(Step::blob) {
-            self.send_blob(buddy, mirrored, blob).await?;
-        }
-        mirrored.number = wall_clock().0.max(mirrored.number + 1);
-        let (number, is_whole) = (mirrored.number, known.is_none());
+        self.send_blobs(buddy, &steps).await?;
         let mirror = Mirror {
-            owner,
-            number,
-            is_whole,
+            is_whole: known.is_none(),
             is_last,
             steps,
             finished,
-            busy,
+            ..Mirror::default()
         };
-        match self
-            .ask_within(LIMIT, buddy, &Request::Mirror(Box::new(mirror)), &[])
-            .await?
-            .0
-        {
-            Response::Done => {}
+        match self.send_mirror(buddy, mirrored, mirror).await? {
+            Response::Done if is_last => self.record([Change::Buddy(None)]),
+            Response::Done => mirrored.steps = Some(revisions),
             Response::Declined { is_leaving: true } => {
                 mirrored.declined.insert(buddy);
                 self.record([Change::Buddy(None)]);
                 return Err("the second node is leaving".into());
             }
-            Response::Failed(why) => return Err(why),
-            _ => return Err("the second node has lost its copy".into()),
-        }
-        mirrored.blobs.retain(|id, _| in_use.contains(id));
-        mirrored.steps = Some(revisions);
-        if is_last {
-            self.record([Change::Buddy(None)]);
-            mirrored.steps = None;
+            _ => {
+                self.state.lock().sent.clear();
+                return Err("the second node has lost its copy".into());
+            }
         }
         Ok(())
     }
 
-    async fn send_blob(
-        self: &Arc<Self>,
-        buddy: MemberId,
-        mirrored: &mut Mirrored,
-        blob: Blob,
-    ) -> Result<(), String> {
-        let mut offset = match mirrored.blobs.get(&blob.id) {
-            Some(&sent) if sent >= blob.size => return Ok(()),
+    async fn send_blobs(self: &Arc<Self>, buddy: MemberId, steps: &[Step]) -> Result<(), String> {
+        for step in steps {
+            if let Some(blob) = step.blob()
+                && !self.send_blob(buddy, blob).await?
+            {
+                self.lose(step);
+                return Err("a pending file is damaged".into());
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns false if this node's own copy is damaged or gone.
+    async fn send_blob(self: &Arc<Self>, buddy: MemberId, blob: Blob) -> Result<bool, String> {
+        let mut offset = match self.state.lock().sent.get(&(buddy, blob.id)) {
+            Some(&sent) if sent >= blob.size => return Ok(true),
             sent => sent.copied().unwrap_or(0),
         };
-        let sealed = Arc::new(self.blobs.sealed(blob).map_err(|error| error.to_string())?);
         let read = |offset: u64| {
-            let sealed = sealed.clone();
-            tokio::task::spawn_blocking(move || sealed.read(offset..offset + PIECE))
+            let blobs = self.blobs.clone();
+            tokio::task::spawn_blocking(move || blobs.sealed(blob)?.read(offset..offset + PIECE))
         };
         let mut reading = read(offset);
         loop {
-            let bytes = reading.await.map_err(std::io::Error::other).flatten();
-            let bytes = bytes.map_err(|error| error.to_string())?;
+            let bytes = match reading.await.map_err(io::Error::other).flatten() {
+                Err(error) if blobs::is_lost(&error) => return Ok(false),
+                read => read.map_err(|error| error.to_string())?,
+            };
             let end = offset + bytes.len() as u64;
             reading = read(end);
             let piece = Request::Piece {
@@ -198,10 +242,13 @@ impl Share {
                 offset,
                 is_last: end == blob.size,
             };
-            self.ask_within(LIMIT, buddy, &piece, &bytes).await?;
+            if let Err(why) = self.ask_within(LIMIT, buddy, &piece, &bytes).await {
+                self.state.lock().sent.remove(&(buddy, blob.id));
+                return Err(why);
+            }
             if end == blob.size {
-                mirrored.blobs.insert(blob.id, end);
-                return Ok(());
+                self.state.lock().sent.insert((buddy, blob.id), end);
+                return Ok(true);
             }
             offset = end;
         }

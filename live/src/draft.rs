@@ -10,15 +10,18 @@ use bytes::Bytes;
 use larder_core::live::{Answer, Blob, BlobId, DraftId, Meta, Op, Pace, Refusal, Stat, logs};
 use rustix::io::Errno;
 use tokio::task::block_in_place;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use crate::Token;
 use crate::blobs::Open;
+use crate::buddy::News;
 use crate::ledger::{Change, DraftState, Ledger};
 use crate::message::PIECE;
 use crate::names::errno_of;
 use crate::reader::Reader;
-use crate::share::{PATIENCE, Share, errno};
+use crate::share::{PATIENCE, RETRY_PAUSE, Share, errno};
+
+const FULL_DISK_TRIES: usize = 50;
 
 /// Why a draft's last handle went.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,15 +69,14 @@ impl Draft {
             is_rewritten: false,
             is_opened_to_append: false,
         };
+        // Upkeep takes one that is journalled but not listed for abandoned.
+        let mut drafts = share.drafts.lock();
         share.record([Change::Draft(id, Some(state.clone()))]);
         let blob = share.blobs.open_to_write(state.blob, 0, true);
         let blob = blob.inspect_err(|_| share.record([Change::Draft(id, None)]));
-        Ok(Self::new(
-            share,
-            id,
-            state,
-            blob.map_err(|error| errno(&error))?,
-        ))
+        let draft = Self::new(share, id, state, blob.map_err(|error| errno(&error))?);
+        drafts.insert(id, Arc::downgrade(&draft.0));
+        Ok(draft)
     }
 
     /// One that is open, in this process or in the one before it.
@@ -89,18 +91,12 @@ impl Draft {
             .blobs
             .open_to_write(state.blob, kept, !state.is_filled)
             .ok()?;
-        let draft = Self::unlisted(share, id, state, blob);
+        let draft = Self::new(share, id, state, blob);
         drafts.insert(id, Arc::downgrade(&draft.0));
         Some(draft)
     }
 
     fn new(share: &Arc<Share>, id: DraftId, state: DraftState, blob: Open) -> Self {
-        let draft = Self::unlisted(share, id, state, blob);
-        share.drafts.lock().insert(id, Arc::downgrade(&draft.0));
-        draft
-    }
-
-    fn unlisted(share: &Arc<Share>, id: DraftId, state: DraftState, blob: Open) -> Self {
         let unpublished = state.is_dirty.then(Instant::now);
         let work = Work {
             state,
@@ -164,6 +160,8 @@ impl Draft {
             .filter(|_| keep == size && size > 0);
         let own = staged.filter(|&(holder, _)| holder == share.member());
         if !own.is_some_and(|(_, blob)| self.go_on_with(work, blob)) {
+            // A crash may have left it with a part of the copy, or with a blob that is not its own.
+            self.prepare(work, 0, 0).await?;
             work.blob.set_len(0).map_err(|error| errno(&error))?;
             let reader = Reader::new(share.clone(), path, stat.clone());
             while let at = work.blob.len()
@@ -177,6 +175,7 @@ impl Draft {
             (state.is_filled, state.mode) = (true, stat.meta.mode);
             state.is_dirty = is_new || keep < size;
             state.mtime = (!state.is_dirty).then_some(stat.meta.mtime);
+            state.is_rewritten = false;
             state.extends = !is_new && keep == size && size > 0;
         });
         work.unpublished = work.state.is_dirty.then(Instant::now);
@@ -185,6 +184,9 @@ impl Draft {
 
     /// Takes the file's own blob, so that adding a line to a log copies nothing.
     fn go_on_with(&self, work: &mut Work, blob: Blob) -> bool {
+        if work.state.sealed == Some(blob) {
+            return true;
+        }
         let (share, mut found) = (&self.0.share, None);
         // Under the journal's lock, which the sweep takes to delete a blob.
         share.update(|ledger| {
@@ -212,19 +214,19 @@ impl Draft {
 
     async fn put(&self, work: &mut Work, offset: u64, bytes: &[u8]) -> Result<(), Errno> {
         let len = bytes.len() as u64;
-        loop {
+        for _ in 0..FULL_DISK_TRIES {
             if work.credit < len {
                 work.credit = self.0.share.room.wait_for(len).await?;
             }
             work.credit -= len;
             match block_in_place(|| work.blob.write(offset, bytes)) {
-                // Another writer took the room first.
-                Err(error) if error.kind() == io::ErrorKind::StorageFull && work.credit > 0 => {
-                    work.credit = 0
-                }
+                // Another writer took the room first, or the disk has less than it says.
+                Err(error) if error.kind() == io::ErrorKind::StorageFull => work.credit = 0,
                 written => return written.map_err(|error| errno(&error)),
             }
+            sleep(RETRY_PAUSE).await;
         }
+        Err(Errno::NOSPC)
     }
 
     /// Before a change at `offset`. Published bytes may still be read or uploaded, so to change any of
@@ -235,13 +237,14 @@ impl Draft {
             let failed = |error| errno(&error);
             let id = BlobId(fastrand::u64(..));
             let old = share.blobs.sealed(sealed).map_err(failed)?;
-            share.state.lock().arriving.insert(id, Instant::now());
+            // The sweep spares a blob for as long as somebody holds this.
+            let pin = Arc::new(());
+            share.state.lock().pinned.insert(id, Arc::downgrade(&pin));
             let mut copy = share.blobs.open_to_write(id, 0, true).map_err(failed)?;
             while let at = copy.len()
                 && at < keep.min(len)
             {
                 let end = keep.min(len).min(at + PIECE);
-                share.state.lock().arriving.insert(id, Instant::now());
                 share.room.wait_for(end - at).await?;
                 let bytes = || match at < sealed.size {
                     true => old.read(at..end),
@@ -352,7 +355,7 @@ impl Draft {
         }
         self.edit(work, |state| state.sealed = Some(blob));
         // Nobody may see a file, and build on it, that one node's loss would take.
-        timeout(PATIENCE, share.mirror(Some(blob), None))
+        timeout(PATIENCE, share.mirror(News::Bytes(blob)))
             .await
             .map_err(|_| share.gave_up())?;
         let (draft, Meta { mode, mtime, .. }) = (self.0.id, meta_of(work));

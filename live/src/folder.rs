@@ -124,7 +124,11 @@ impl Folder {
         self.share.state.lock().confirmed = Some(Instant::now());
         let mut journal = self.share.journal.lock();
         journal.record(vec![Change::Roster(roster)]);
-        if journal.file_to_sync().and_then(|it| it.sync_data()).is_err() {
+        if journal
+            .file_to_sync()
+            .and_then(|it| it.sync_data())
+            .is_err()
+        {
             // The next sync reports it.
             journal.distrust();
         }
@@ -246,6 +250,8 @@ fn load(config: Config) -> io::Result<(Arc<Share>, bool)> {
         notices: VecDeque::new(),
         unused: HashMap::new(),
         arriving: HashMap::new(),
+        pinned: HashMap::new(),
+        sent: HashMap::new(),
         uploading: HashSet::new(),
     };
     let share = Share {
@@ -263,6 +269,7 @@ fn load(config: Config) -> io::Result<(Arc<Share>, bool)> {
         turn: Default::default(),
         coordinator: Mutex::default(),
         mirrored: Default::default(),
+        catching_up: Default::default(),
         drafts: Mutex::default(),
         state: state.into(),
         lock,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use larder_core::live::roster::{MemberId, Roster};
 use larder_core::live::{
-    Account, Answer, Blob, BlobId, Busy, Done, DraftId, Holdings, Stamp, Step, salvage,
+    Account, Answer, Blob, BlobId, Busy, Done, DraftId, Holdings, Pace, Stamp, Step, salvage,
 };
 use serde::{Deserialize, Serialize};
 
@@ -44,6 +44,9 @@ pub struct Ledger {
     pub inherited: VecDeque<MemberId>,
     /// The paths of multipart uploads that may be open, by their ids.
     pub uploads: BTreeMap<String, String>,
+    /// How often this process has seen steps dropped or set aside.
+    #[serde(skip)]
+    pub setbacks: u64,
 }
 
 /// The copy of another member's steps.
@@ -112,6 +115,7 @@ impl Ledger {
             wards: BTreeMap::new(),
             inherited: VecDeque::new(),
             uploads: BTreeMap::new(),
+            setbacks: 0,
         }
     }
 
@@ -120,7 +124,18 @@ impl Ledger {
             Change::Whole(ledger) => *self = *ledger,
             Change::Roster(roster) => self.follow(roster),
             Change::Steps(steps) => self.steps.extend(by_stamp(steps)),
-            Change::OnlySteps(steps) => self.steps = by_stamp(steps).collect(),
+            Change::OnlySteps(steps) => {
+                let before = std::mem::replace(&mut self.steps, by_stamp(steps).collect());
+                let goes_on = |step: &Step| {
+                    self.steps
+                        .get(&step.stamp)
+                        .is_some_and(|it| it.pace() != Pace::Lazy)
+                };
+                let is_set_back = before
+                    .values()
+                    .any(|it| it.pace() != Pace::Lazy && !goes_on(it));
+                self.setbacks += u64::from(is_set_back);
+            }
             Change::Finished(done) => {
                 self.steps.remove(&done.stamp);
                 self.finished.insert(done.stamp, done);
@@ -198,6 +213,7 @@ impl Ledger {
             roster: self.roster.clone(),
             uploads: self.uploads.clone(),
             drafts: self.drafts.clone(),
+            setbacks: self.setbacks + 1,
             ..Self::new(self.boot.clone())
         }
     }

@@ -62,7 +62,7 @@ pub struct Join {
 }
 
 /// How a member's steps have changed, for its buddy.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Mirror {
     pub owner: MemberId,
     /// Rises with each, so that one that arrives late undoes nothing.

@@ -11,6 +11,7 @@ use larder_core::live::{
 use rustix::io::Errno;
 use tokio::time::{sleep, timeout};
 
+use crate::buddy::News;
 use crate::share::{PATIENCE, Share};
 use crate::{Draft, Ending, Folder, Reader, Token};
 
@@ -49,14 +50,15 @@ impl Share {
     /// Waits until this member's steps are on its disk, and on its buddy's.
     async fn secure(self: &Arc<Self>) -> Result<(), Errno> {
         self.sync().await?;
-        timeout(PATIENCE, self.mirror(None, None))
+        timeout(PATIENCE, self.mirror(News::Steps))
             .await
             .map_err(|_| self.gave_up())
     }
 
     /// Waits until this member's steps so far are as safe as the durability says.
     pub async fn settle(self: &Arc<Self>) -> Result<(), Errno> {
-        let last = self.ledger(|ledger| ledger.steps.keys().next_back().copied());
+        let (last, setbacks) =
+            self.ledger(|it| (it.steps.keys().next_back().copied(), it.setbacks));
         self.secure().await?;
         let is_awaited = |step: &Step| {
             Some(step.stamp) <= last
@@ -69,7 +71,12 @@ impl Share {
         };
         timeout(PATIENCE, self.until(|| is_safe().then_some(())))
             .await
-            .map_err(|_| self.gave_up())
+            .map_err(|_| self.gave_up())?;
+        // A job that is told of success goes on to write its marker, and to delete its last checkpoint.
+        match self.ledger(|ledger| ledger.setbacks) == setbacks {
+            true => Ok(()),
+            false => Err(Errno::IO),
+        }
     }
 }
 

@@ -49,6 +49,8 @@ pub struct Share {
     pub turn: tokio::sync::Mutex<()>,
     pub coordinator: Mutex<Option<Arc<Coordinator>>>,
     pub mirrored: tokio::sync::Mutex<Mirrored>,
+    /// Held while the blobs of earlier steps are sent to a buddy that lacks them.
+    pub catching_up: tokio::sync::Mutex<()>,
     pub drafts: Mutex<HashMap<DraftId, Weak<DraftInner>>>,
     pub archive: RwLock<Archive>,
     pub state: Mutex<State>,
@@ -68,6 +70,10 @@ pub struct State {
     pub unused: HashMap<BlobId, Instant>,
     /// When a piece of each of a ward's blobs last came.
     pub arriving: HashMap<BlobId, Instant>,
+    /// Blobs that a draft is still being copied to.
+    pub pinned: HashMap<BlobId, Weak<()>>,
+    /// How much of each blob a buddy has been sent.
+    pub sent: HashMap<(MemberId, BlobId), u64>,
     /// The multipart uploads that a task is working on.
     pub uploading: HashSet<String>,
 }

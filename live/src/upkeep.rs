@@ -8,6 +8,7 @@ use futures::future::join_all;
 use larder_core::live::{DraftId, Op};
 use tokio::time::sleep;
 
+use crate::buddy::News;
 use crate::ledger::Change;
 use crate::share::Share;
 use crate::{Draft, Ending, Token};
@@ -83,7 +84,7 @@ impl Share {
         loop {
             sleep(ROUND).await;
             if self.ledger(|it| !it.steps.is_empty() || it.buddy.is_some()) {
-                self.mirror(None, None).await;
+                self.mirror(News::Steps).await;
             }
         }
     }
@@ -143,8 +144,11 @@ impl Share {
             return;
         };
         let journal = self.journal.lock();
-        let (in_use, now) = (journal.ledger().blobs_in_use(), Instant::now());
+        let (mut in_use, now) = (journal.ledger().blobs_in_use(), Instant::now());
         let mut state = self.state.lock();
+        state.pinned.retain(|_, pin| pin.strong_count() > 0);
+        in_use.extend(state.pinned.keys());
+        state.sent.retain(|(_, id), _| in_use.contains(id));
         state.arriving.retain(|id, at| {
             at.elapsed() < ARRIVAL_TIME && !(at.elapsed() > ROUND && in_use.contains(id))
         });

@@ -12,6 +12,7 @@ use larder_origin::Payload;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::sleep;
 
+use crate::buddy::News;
 use crate::ledger::Change;
 use crate::share::{Share, Trouble};
 use crate::{blobs, labels};
@@ -98,7 +99,7 @@ impl Share {
         };
         self.set_trouble(Trouble::Upload, None);
         // A buddy that inherited it would do it again, out of its order.
-        self.mirror(None, Some(step.stamp)).await;
+        self.mirror(News::Committed(step.stamp)).await;
         self.update(|ledger| {
             let is_current = ledger
                 .steps
@@ -201,7 +202,11 @@ impl Share {
 
     /// A file's bytes are gone. The others must hear of it as of a lost member: a buddy then finishes
     /// the upload, or what waited for it is set aside.
-    fn lose(&self, step: &Step) {
+    pub fn lose(&self, step: &Step) {
+        // One that has finished meanwhile needs its bytes no more.
+        if self.ledger(|ledger| ledger.steps.get(&step.stamp) != Some(step)) {
+            return;
+        }
         self.notify("PendingFileLost", format!(
             "{:?} was damaged or deleted in {:?} before its upload. Check that disk. With durability \
              Peer, the second node uploads its copy.",

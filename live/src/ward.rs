@@ -20,7 +20,10 @@ impl Share {
         is_last: bool,
     ) -> io::Result<()> {
         self.state.lock().arriving.insert(id, Instant::now());
-        self.room.wait_for(bytes.len() as u64).await?;
+        let held = self.blobs.len(id).saturating_sub(offset);
+        if held < bytes.len() as u64 {
+            self.room.wait_for(bytes.len() as u64).await?;
+        }
         let share = self.clone();
         let writing = tokio::task::spawn_blocking(move || {
             // A piece that comes again has the same bytes, so it may overwrite them.

@@ -130,7 +130,13 @@ impl Change<'_> {
         mut files: Vec<(String, File)>,
         is_first: bool,
     ) {
-        files.sort_by_key(|(rest, file)| (paths::is_marker(rest), file.meta.age().closed));
+        // Another tool's objects have times of a second, which do not show what came last.
+        files.sort_by_key(|(rest, File { meta, .. })| {
+            (
+                meta.span.is_none() && paths::is_marker(rest),
+                meta.age().closed,
+            )
+        });
         let mut stamps: Vec<(Stamp, Stamp)> = Vec::new();
         for (rest, file) in &files {
             let (age, stamp) = (file.meta.age(), self.stamp());

@@ -89,3 +89,21 @@ async fn a_file_that_is_damaged_before_its_upload_never_reaches_the_bucket_but_i
     rig.flush(2).await;
     assert!(rig.s3.get("shard").unwrap() == bytes(5_000_000));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn with_source_a_close_whose_file_is_set_aside_fails() {
+    let mut rig = Rig::start(2, Durability::Source).await;
+    rig.refuse_writes();
+    rig.nodes[1].folder.set_durability(Durability::Node);
+    rig.write(1, "first", b"1").await;
+    let folder = rig.nodes[0].folder.clone();
+    let (draft, _) = folder
+        .create(Token::random(), "second", 0o644)
+        .await
+        .unwrap();
+    let closing = tokio::spawn(async move { draft.commit().await });
+    until(async || folder.status().pending_steps == 1).await;
+    rig.nodes[1].folder.stop().await;
+    rig.give_up(1);
+    assert_eq!(closing.await.unwrap(), Err(rustix::io::Errno::IO));
+}

@@ -204,10 +204,13 @@ impl Live {
         if handle.can_write != 0 && self.table.lock().get(node)?.draft.is_some() {
             let exit = call.caller.exit();
             let is_killed = exit == Some(crate::fuse::Exit::Killed);
-            self.table
-                .lock()
-                .edit(node, |inode| inode.is_killed = is_killed)?;
             let is_writer = handle.writer == owner || (handle.writer == 0 && exit.is_none());
+            // A child that only inherited the handle says nothing of whether the file is whole.
+            if is_writer || (is_killed && handle.writer == 0) {
+                self.table
+                    .lock()
+                    .edit(node, |inode| inode.is_killed = is_killed)?;
+            }
             if handle.has_written != 0 && is_writer && !is_killed {
                 result = self.sync(node).await;
             }

@@ -26,7 +26,7 @@ pub struct Inode {
     /// When `stat` was asked for, by [`Table::moment`]: answers can overtake each other.
     as_of: u64,
     pub draft: Option<Draft>,
-    /// The last to close it was dying.
+    /// Its writer died with it open.
     pub is_killed: bool,
     pub reader: Option<Arc<Reader>>,
     pub readers: u32,

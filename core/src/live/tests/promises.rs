@@ -229,3 +229,16 @@ fn a_log_is_told_from_a_checkpoint() {
         );
     }
 }
+
+#[test]
+fn a_known_marker_keeps_its_place_when_its_folder_is_renamed() {
+    let mut world = World::new();
+    world.mkdir("tmp");
+    for path in ["tmp/.metadata", "tmp/DONE"] {
+        world.write(A, path);
+    }
+    world.drain();
+    world.rename(A, "tmp", "step").unwrap();
+    world.drain();
+    assert_eq!(world.history[2..4], ["+step/.metadata", "+step/DONE"]);
+}
