@@ -2,6 +2,8 @@
 //! ways that a snapshot can be served. These tests need root and `larder-python`.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod savers;
+
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};

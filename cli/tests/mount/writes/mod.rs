@@ -1,0 +1,9 @@
+//! `larder mount --read-write`.
+
+mod checkpoints;
+mod folder;
+mod kills;
+mod members;
+mod model;
+mod posix;
+mod uploads;
