@@ -17,7 +17,7 @@ mod tier;
 pub mod trial;
 
 pub use error::Error;
-pub use live::{LeftLiveMount, LiveSpec};
+pub use live::{LeftLiveMount, LiveSpec, PendingMetrics};
 pub use mapped::{INDEX_MEMORY, map_index};
 pub use mounts::{LeftMount, Mount};
 pub use node::{MountSpec, Node, NodeConfig, Options};

@@ -16,7 +16,7 @@ pub fn unpack<M: Message + Default>(bytes: &[u8]) -> Option<M> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::saved::{Duties, Mount, Mounts, PeerIdentity, Volume};
+    use crate::saved::{Duties, Folder, Folders, Mount, Mounts, PeerIdentity, Volume};
 
     #[test]
     fn version_1_keeps_its_bytes_and_a_later_one_is_not_read() {
@@ -31,6 +31,14 @@ mod tests {
         }];
         let bytes = b"\x01\x0a\x0f\x0a\x01m\x12\x01i\x1a\0\x22\x05\x0a\x01t\x12\0";
         assert_eq!(unpack(bytes), Some(Mounts { mounts }));
+        let folders = vec![Folder {
+            grant: Some(Default::default()),
+            durability: 1,
+            path: "m".into(),
+            volumes: vec![Default::default()],
+        }];
+        let bytes = b"\x01\x0a\x09\x0a\0\x10\x01\x1a\x01m\x22\0";
+        assert_eq!(unpack(bytes), Some(Folders { folders }));
         let duties = Duties {
             plan: Some(Default::default()),
             grants: vec![Default::default()],

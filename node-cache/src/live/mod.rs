@@ -8,6 +8,7 @@ mod archive;
 mod control;
 mod files;
 mod locks;
+mod metrics;
 mod mounting;
 mod names;
 mod records;
@@ -32,6 +33,7 @@ use self::abi::{
     WriteOut, opcode,
 };
 use self::archive::Shelf;
+pub use self::metrics::PendingMetrics;
 pub use self::mounting::{LeftLiveMount, LiveSpec};
 use self::names::Listing;
 use self::table::Table;

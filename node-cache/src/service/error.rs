@@ -30,10 +30,15 @@ pub enum Error {
     File { path: PathBuf, cause: String },
     #[error(transparent)]
     Source(#[from] larder_origin::Error),
-    #[error("Larder's daemon cannot mount the snapshot: {0}")]
+    #[error("Larder's daemon cannot mount the Dataset: {0}")]
     Mount(String),
     #[error("this node is still loading the snapshot's index. The kubelet will try again.")]
     StillMounting,
+    #[error(
+        "this node is not yet a member of the ReadWrite Dataset. The Dataset's condition \
+         UploadsHealthy says whom it waits for. The kubelet will try again."
+    )]
+    NotAdmitted,
     #[error("the volume was released, or the daemon stopped, while it was being mounted")]
     Withdrawn,
     #[error("the daemon's gRPC server failed: {0}")]
@@ -63,7 +68,10 @@ impl Error {
     pub(super) fn code(&self) -> Code {
         match self {
             Self::Refused { code, .. } => *code,
-            Self::Unreachable { .. } | Self::StillMounting | Self::StoreSilent => Code::Unavailable,
+            Self::Unreachable { .. }
+            | Self::StillMounting
+            | Self::NotAdmitted
+            | Self::StoreSilent => Code::Unavailable,
             Self::BadAddress(_) | Self::Source(_) | Self::NoGrant => Code::FailedPrecondition,
             Self::BadIndex { .. } => Code::DataLoss,
             Self::Withdrawn => Code::Aborted,

@@ -4,6 +4,7 @@
 mod doctor;
 mod duties;
 mod error;
+mod folders;
 mod indexes;
 mod job;
 mod operator;
@@ -42,6 +43,7 @@ use tracing::info;
 
 use self::duties::Duties;
 pub use self::error::Error;
+use self::folders::Folders;
 use self::indexes::Indexes;
 use self::operator::Operator;
 pub use self::operator::OperatorConfig;
@@ -70,6 +72,7 @@ struct Context {
     indexes: Indexes,
     sources: Sources,
     shelves: Shelves,
+    folders: Folders,
     outbox: Outbox,
     /// Unset while peers are turned off.
     peers: OnceLock<Peers>,
@@ -83,6 +86,7 @@ pub struct Service {
     socket: SocketFile,
     listener: UnixListener,
     heirlooms: Vec<Heirloom>,
+    left_folders: folders::Heirlooms,
     operator_connected: Gauge,
     keeper_connected: Gauge,
 }
@@ -93,6 +97,7 @@ impl Service {
     pub fn open(config: ServiceConfig, node: Node, registry: &mut Registry) -> Result<Self, Error> {
         let context = Arc::new(Context {
             saved_mounts: Parcel::new(&node.options.holders, "service/mounts"),
+            folders: Folders::new(&node, &config.cache_dir, registry),
             node,
             operator: Operator::new(config.operator)?,
             indexes: Indexes::open(config.cache_dir.join("indexes")),
@@ -103,7 +108,8 @@ impl Service {
             mounts_dir: config.kubelet.mounts(),
             pods_dir: config.kubelet.pods(),
         });
-        let heirlooms = resume::take_stock(&context)?;
+        let left_folders = context.folders.take_stock(&context.node);
+        let heirlooms = resume::take_stock(&context, &left_folders.mounts())?;
         let path = config.kubelet.daemon_socket();
         let (socket, listener) = SocketFile::bind(&path).map_err(Error::file(&path))?;
         let operator_connected = Gauge::default();
@@ -123,6 +129,7 @@ impl Service {
             socket,
             listener,
             heirlooms,
+            left_folders,
             operator_connected,
             keeper_connected,
         })
@@ -141,6 +148,8 @@ impl Service {
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<(), Error> {
         let volumes = Volumes::new(self.context.clone());
         volumes.resume(self.heirlooms).await;
+        let folders = &self.context.folders;
+        folders.resume(&self.context, self.left_folders);
         let duties = Duties::new(self.context.clone());
         let reporting = async {
             duties.resume().await;
@@ -158,13 +167,14 @@ impl Service {
         let result = tokio::select! {
             result = server => result.map_err(|cause| Error::Serve(cause.to_string())),
             never = volumes.reconcile() => match never {},
+            never = folders.run(&self.context) => match never {},
             never = duties.run() => match never {},
             never = reporting => match never {},
             never = watch_keeper(&self.context.node, &self.keeper_connected) => match never {},
             () = stop => Ok(()),
         };
         drop((self.socket, duties));
-        volumes.close().await;
+        tokio::join!(volumes.close(), folders.close());
         self.context.node.settle().await;
         result
     }

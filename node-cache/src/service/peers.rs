@@ -108,6 +108,10 @@ impl Peers {
         (self.endpoint.clone(), others.cloned().collect())
     }
 
+    pub fn endpoint(&self) -> Endpoint {
+        self.endpoint.clone()
+    }
+
     pub fn awaits_certificate(&self) -> bool {
         self.state.lock().receipt.is_none() && self.started.elapsed() < EAGER_FOR
     }

@@ -11,6 +11,7 @@ use larder_proto::operator::{Pod, Snapshot};
 use larder_proto::saved;
 use tracing::{info, warn};
 
+use super::shared_mount::Location;
 use super::sources::Terms;
 use super::table::Key;
 use super::{Context, Error};
@@ -26,7 +27,8 @@ pub struct Heirloom {
 }
 
 /// Call it before the plugin can, since a republish replaces the dead mounts that this looks for.
-pub fn take_stock(cx: &Context) -> Result<Vec<Heirloom>, Error> {
+/// `live` are the mounts of live folders, which go on too.
+pub fn take_stock(cx: &Context, live: &[Location]) -> Result<Vec<Heirloom>, Error> {
     let records: saved::Mounts = cx.saved_mounts.load(saved::unpack).unwrap_or_default();
     let (bound, mut heirlooms) = (bound_volumes(&cx.pods_dir), Vec::new());
     let left = cx.node.left_mounts().into_iter();
@@ -50,9 +52,14 @@ pub fn take_stock(cx: &Context) -> Result<Vec<Heirloom>, Error> {
             volumes,
         });
     }
-    let goes_on = |path: &Path| heirlooms.iter().any(|it| it.left.path == path);
+    let goes_on = |path: &Path| {
+        heirlooms.iter().any(|it| it.left.path == path) || live.iter().any(|it| it.path == path)
+    };
     clear(&cx.mounts_dir, goes_on).map_err(Error::file(&cx.mounts_dir))?;
-    let is_lost = |device| heirlooms.iter().all(|it| it.left.device != device);
+    let is_lost = |device| {
+        heirlooms.iter().all(|it| it.left.device != device)
+            && live.iter().all(|it| it.device != device)
+    };
     report_lost(cx, is_lost);
     Ok(heirlooms)
 }
@@ -78,6 +85,17 @@ pub fn report_lost(cx: &Context, is_lost: impl Fn(u64) -> bool) {
         warn!(?pods, "these pods have lost a mount. Replace them");
         cx.outbox.report_lost(pods);
     }
+}
+
+/// The targets that a mount is bound to, with as much as they tell of their pods.
+pub fn bound_to(cx: &Context, device: u64) -> Vec<(PathBuf, Pod)> {
+    let volumes = bound_volumes(&cx.pods_dir).into_iter();
+    let volumes = volumes.filter(|(_, it)| it.device == device);
+    let pod = |uid| Pod {
+        uid,
+        ..Pod::default()
+    };
+    volumes.map(|(uid, it)| (it.path, pod(uid))).collect()
 }
 
 /// Each with its pod's uid.

@@ -135,11 +135,11 @@ impl SharedMount {
 }
 
 /// In doubt it is, since a wrong "no" would unmount under a job.
-fn is_on(path: &Path, device: u64) -> bool {
+pub fn is_on(path: &Path, device: u64) -> bool {
     mount_point::device(path).map_or(true, |found| found == Some(device))
 }
 
-fn failed(error: crate::Error) -> Error {
+pub fn failed(error: crate::Error) -> Error {
     Error::Mount(error.to_string())
 }
 

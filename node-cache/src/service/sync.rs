@@ -3,6 +3,7 @@
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use larder_origin::{Effect, ErrorKind};
@@ -107,7 +108,7 @@ where
 }
 
 pub async fn run(
-    cx: &Context,
+    cx: &Arc<Context>,
     volumes: &Volumes,
     duties: &Duties,
     connected: &Gauge,
@@ -121,7 +122,7 @@ pub async fn run(
 }
 
 async fn keep_reporting(
-    cx: &Context,
+    cx: &Arc<Context>,
     volumes: &Volumes,
     duties: &Duties,
     connected: &Gauge,
@@ -142,6 +143,7 @@ async fn keep_reporting(
                     .iter()
                     .for_each(|grant| cx.sources.rotate(grant));
                 volumes.save();
+                cx.folders.follow(cx, &answer);
                 if let Some((peers, certificate)) = cx.peers.get().zip(answer.certificate) {
                     peers.install(certificate);
                 }
@@ -205,7 +207,7 @@ async fn report(
         evictions: evictions.gather(&cx.node),
         peering: None,
         lost_mounts: lost_mounts.collect(),
-        folders: None,
+        folders: Some(cx.folders.report(&cx.node)),
     };
     request.peering = cx.peers.get().map(|peers| peers.peering(&request));
     let answer = cx.operator.sync(request).await;

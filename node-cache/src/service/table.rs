@@ -10,7 +10,7 @@ use larder_proto::operator::{Dataset, Pod, Snapshot, Source};
 use super::Error;
 
 /// How long the plugin has to bind a mount that it was offered.
-const BIND_GRACE: Duration = Duration::from_secs(10);
+pub const BIND_GRACE: Duration = Duration::from_secs(10);
 
 /// Volumes with equal keys share a mount. The source is part of it, so that credentials for a new
 /// endpoint never reach an old one.

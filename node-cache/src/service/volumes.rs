@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use futures::future::join_all;
 use larder_proto::daemon::daemon_server::Daemon;
 use larder_proto::daemon::{AcquireRequest, AcquireResponse, ReleaseRequest, ReleaseResponse};
-use larder_proto::operator::{Grant, Pod, ResolveRequest};
+use larder_proto::operator::{Grant, Pod, ResolveRequest, ResolveResponse};
 use larder_proto::saved;
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
@@ -81,39 +81,55 @@ impl Volumes {
         });
     }
 
-    async fn mount(self, target: PathBuf, claim: ResolveRequest) -> Result<Location, Error> {
-        let pod = claim.pod.clone().ok_or(Error::Malformed("pod"))?;
-        let mount = match self.with(|table| rejoin(table, &target, &pod, &claim.dataset)) {
-            Some(mount) => mount,
-            None => self.resolve(&target, pod, claim).await?,
+    /// Also says whether the mount is a live folder's.
+    async fn mount(
+        self,
+        target: PathBuf,
+        mut claim: ResolveRequest,
+    ) -> Result<(Location, bool), Error> {
+        let (cx, pod) = (&self.cx, claim.pod.clone().ok_or(Error::Malformed("pod"))?);
+        if let Some(location) = cx.folders.rejoin(&target, &pod, &claim.dataset) {
+            return Ok((location, true));
+        }
+        if let Some(mount) = self.with(|table| rejoin(table, &target, &pod, &claim.dataset)) {
+            return Ok((self.offer(&target, mount).await?, false));
+        }
+        claim.takes_folders = true;
+        let resolve = || async {
+            let sent = Instant::now();
+            Ok((cx.operator.resolve(claim.clone()).await?, sent))
         };
+        let (answer, sent) = sync::patiently(&cx.outbox, resolve).await?;
+        if answer.folder.is_some() {
+            return Ok((cx.folders.acquire(cx, &target, pod, answer).await?, true));
+        }
+        let mount = self.attach(&target, pod, (answer, sent)).await?;
+        Ok((self.offer(&target, mount).await?, false))
+    }
+
+    async fn offer(&self, target: &Path, mount: SharedMount) -> Result<Location, Error> {
         match mount.ready().await {
             Ok(location) => {
-                let offer = |table: &mut Table<_>| table.offer(&target, &mount, Instant::now());
+                let offer = |table: &mut Table<_>| table.offer(target, &mount, Instant::now());
                 let offered = self.with(|table| offer(table).then_some(location));
                 // Before the answer, so that the next daemon knows of every mount that a pod has.
                 self.save();
                 self.with(|_| offered).ok_or(Error::Withdrawn)
             }
             Err(error) => {
-                self.retire(self.with(|table| table.detach(&target, &mount)))
+                self.retire(self.with(|table| table.detach(target, &mount)))
                     .await;
                 Err(error)
             }
         }
     }
 
-    async fn resolve(
+    async fn attach(
         &self,
         target: &Path,
         pod: Pod,
-        claim: ResolveRequest,
+        (answer, sent): (ResolveResponse, Instant),
     ) -> Result<SharedMount, Error> {
-        let resolve = || async {
-            let sent = Instant::now();
-            Ok((self.cx.operator.resolve(claim.clone()).await?, sent))
-        };
-        let (answer, sent) = sync::patiently(&self.cx.outbox, resolve).await?;
         let key = Key::parse(answer.snapshot.unwrap_or_default(), answer.source)?;
         let offer = answer.store.zip(answer.shelf);
         let shelf = self.cx.shelves.for_mount(key.snapshot(), offer, sent).await;
@@ -252,14 +268,14 @@ impl Daemon for Volumes {
         let AcquireRequest { target, claim } = request.into_inner();
         // A task of its own finishes the volume's bookkeeping, even when the caller hangs up.
         let mounting = tokio::spawn(self.clone().mount(target.into(), claim.unwrap_or_default()));
-        let location = timeout(ACQUIRE_TIMEOUT, mounting)
+        let (location, is_writable) = timeout(ACQUIRE_TIMEOUT, mounting)
             .await
             .map_err(|_| Error::StillMounting)?
             .map_err(|_| Error::Withdrawn)??;
         Ok(Response::new(AcquireResponse {
             path: location.path.to_string_lossy().into_owned(),
             device: location.device,
-            is_writable: false,
+            is_writable,
         }))
     }
 
@@ -268,6 +284,7 @@ impl Daemon for Volumes {
         request: Request<ReleaseRequest>,
     ) -> Result<Response<ReleaseResponse>, Status> {
         let target = PathBuf::from(request.into_inner().target);
+        self.cx.folders.release(&target);
         let unused = self.with(|table| {
             let mount = table.mount_of(&target)?.clone();
             // A release that arrives late must not undo a newer publish.

@@ -62,6 +62,7 @@ impl Service {
             folder: Some(describe(dataset)),
             source: granted.source,
             credentials: granted.credentials,
+            read_timeout_millis: granted.read_timeout_millis,
             ..Default::default()
         }))
     }

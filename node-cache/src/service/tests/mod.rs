@@ -1,5 +1,6 @@
 //! The service over its socket, with real FUSE mounts. These need root.
 
+mod folders;
 mod operator;
 mod peers;
 mod resume;

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use larder_core::SnapshotId;
+use larder_core::live::roster::{self, MemberId, Rules, Seen};
 use larder_proto::operator::operator_server::{Operator, OperatorServer};
 use larder_proto::operator::*;
 use parking_lot::{Mutex, MutexGuard};
@@ -35,6 +36,9 @@ pub struct Script {
     pub withholds_plan: bool,
     pub extra_pause_seconds: u32,
     pub certificate: Option<Certificate>,
+    /// If set, the one Dataset is a live folder.
+    pub roster: Option<roster::Roster>,
+    pub refusal: String,
 
     pub downloads: usize,
     pub reports: Vec<SyncRequest>,
@@ -110,6 +114,35 @@ impl Script {
         })
     }
 
+    fn folder(&self) -> Option<Folder> {
+        Some(Folder {
+            roster: Some(self.roster.clone()?.into()),
+            dataset: self.grant(self.datasets.keys().next()?)?.dataset,
+            refusal: self.refusal.clone(),
+            ..Default::default()
+        })
+    }
+
+    fn advance_roster(&mut self, reports: &FolderReports) -> Option<()> {
+        let seen = match reports.folders.first() {
+            Some(report) => Seen::Open {
+                id: MemberId(report.member.filter(|_| self.refusal.is_empty())?),
+                address: None,
+                is_leaving: report.is_leaving,
+            },
+            None => reports.is_complete.then_some(Seen::NoJournal)?,
+        };
+        let rules = Rules {
+            lost_after: roster::DEFAULT_LOST_AFTER,
+            fixed_coordinator: None,
+        };
+        let roster = self.roster.as_mut()?;
+        *roster = roster
+            .advance(&[("node".into(), seen)].into(), &rules)?
+            .roster;
+        Some(())
+    }
+
     fn grant(&self, name: &str) -> Option<Grant> {
         Some(Grant {
             source: Some(self.datasets.get(name)?.0.clone()),
@@ -155,7 +188,7 @@ impl Operator for FakeOperator {
             source: grant.source,
             credentials: grant.credentials,
             read_timeout_millis: grant.read_timeout_millis,
-            ..Default::default()
+            folder: script.folder(),
         }))
     }
 
@@ -189,6 +222,13 @@ impl Operator for FakeOperator {
         {
             peers.snapshots.clear();
         }
+        let reports = report.folders.clone().unwrap_or_default();
+        script.advance_roster(&reports);
+        let gone = reports
+            .folders
+            .into_iter()
+            .filter(|_| script.datasets.is_empty());
+        let gone_folders = gone.map(|it| it.dataset.unwrap().uid).collect();
         script.reports.push(report);
         let names = script.datasets.keys();
         Ok(Response::new(SyncResponse {
@@ -197,7 +237,8 @@ impl Operator for FakeOperator {
             next_sync_seconds: script.extra_pause_seconds + 1,
             certificate: script.certificate.clone(),
             plan,
-            ..Default::default()
+            folders: script.folder().into_iter().collect(),
+            gone_folders,
         }))
     }
 

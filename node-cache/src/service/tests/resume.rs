@@ -25,7 +25,7 @@ const ROLE: &str = "LARDER_TEST_ROLE";
 const ACTOR: &str = "a_job_reads_on_through_a_crash_and_an_upgrade_with_no_operator";
 
 /// Dropping it is a `kill -9`.
-struct Process(Child);
+pub struct Process(Child);
 
 impl Process {
     fn start(rig: &Rig, role: &str) -> Self {
@@ -36,13 +36,13 @@ impl Process {
         Self(command.spawn().unwrap())
     }
 
-    fn keeper(rig: &Rig) -> Self {
+    pub fn keeper(rig: &Rig) -> Self {
         let keeper = Self::start(rig, "keeper");
         eventually(|| rig.kubelet.keeper_socket().exists());
         keeper
     }
 
-    fn daemon(rig: &Rig) -> Self {
+    pub fn daemon(rig: &Rig) -> Self {
         let _ = fs::remove_file(rig.kubelet.daemon_socket());
         let daemon = Self::start(rig, &rig.address);
         eventually(|| rig.kubelet.daemon_socket().exists());
