@@ -26,7 +26,7 @@ pub struct Arena {
     pub scale: Scale,
     pub runs: usize,
     pub larder: PathBuf,
-    with_rivals: bool,
+    pub with_rivals: bool,
     images: OnceCell<Dataset>,
     training_set: OnceCell<Dataset>,
     copies: OnceCell<Vec<Figure>>,

@@ -31,6 +31,18 @@ pub const COPY_SETTINGS: [&str; 7] = [
     "--transfers 512 --fast-list",
 ];
 
+/// Parts and nothing else: no look at the target before or after, no sum of a whole file, no signed bodies.
+const RCLONE_UPLOAD: &str = "--no-check-dest --ignore-checksum --s3-disable-checksum --s3-no-head \
+    --s3-no-check-bucket --s3-upload-cutoff 16M --s3-use-unsigned-payload=true --stats 0";
+
+/// With no streams it reads each file once, in order, into buffers.
+pub const UPLOAD_SETTINGS: [&str; 4] = [
+    "--s3-upload-concurrency 8 --s3-chunk-size 32M",
+    "--s3-upload-concurrency 16 --s3-chunk-size 16M",
+    "--s3-upload-concurrency 32 --s3-chunk-size 8M",
+    "--s3-upload-concurrency 16 --s3-chunk-size 8M --multi-thread-streams 0",
+];
+
 /// `mount` and `mount2` are rclone's two FUSE front ends. The second is hidden, and faster.
 pub fn rclone_settings(case: Case) -> &'static [&'static str] {
     match case {
@@ -54,6 +66,7 @@ pub fn rclone_settings(case: Case) -> &'static [&'static str] {
         Case::Memory => &["mount2"],
         Case::FirstBatch | Case::Hydration | Case::Sampler | Case::Peer => &[],
         Case::Tail | Case::Throttled | Case::PeerFaults => &[],
+        Case::WriteLarge | Case::WriteBucket => &[],
     }
 }
 
@@ -83,6 +96,7 @@ pub fn s3fs_settings(case: Case) -> &'static [&'static str] {
         Case::Memory => &["max_thread_count=10"],
         Case::FirstBatch | Case::Hydration | Case::Sampler | Case::Peer => &[],
         Case::Tail | Case::Throttled | Case::PeerFaults => &[],
+        Case::WriteLarge | Case::WriteBucket => &[],
     }
 }
 
@@ -96,7 +110,7 @@ pub struct Places<'a> {
 }
 
 pub fn rclone(setting: &str, places: &Places) -> Command {
-    let mut command = rclone_with(setting, places);
+    let mut command = rclone_from_bucket(setting, places);
     let bound = |bytes| format!("--vfs-cache-max-size={bytes}B");
     command
         .args(RCLONE.split_whitespace())
@@ -105,17 +119,32 @@ pub fn rclone(setting: &str, places: &Places) -> Command {
 }
 
 pub fn rclone_copy(setting: &str, places: &Places) -> Command {
-    let mut command = rclone_with(&format!("copy {setting}"), places);
+    let mut command = rclone_from_bucket(&format!("copy {setting}"), places);
     command.args(RCLONE_COPY.split_whitespace());
     command
+}
+
+/// From `places.at` to the bucket.
+pub fn rclone_upload(setting: &str, places: &Places) -> Command {
+    let mut command = rclone_with(&format!("copy {setting} {RCLONE_UPLOAD}"), places);
+    command.arg(places.at).arg(remote(places));
+    command
+}
+
+fn rclone_from_bucket(setting: &str, places: &Places) -> Command {
+    let mut command = rclone_with(setting, places);
+    command.arg(remote(places)).arg(places.at);
+    command
+}
+
+fn remote(places: &Places) -> String {
+    format!(":s3:{}/{}/", places.server.bucket(), places.prefix)
 }
 
 fn rclone_with(setting: &str, places: &Places) -> Command {
     let mut command = isolated("rclone", places.cache_dir);
     command
         .args(setting.split_whitespace())
-        .arg(format!(":s3:{}/{}/", places.server.bucket(), places.prefix))
-        .arg(places.at)
         .args([
             "--config",
             "",
@@ -180,7 +209,7 @@ pub fn versions() -> Result<Vec<String>> {
             text.lines().next().unwrap_or(program)
         ))
     };
-    let rclone = format!("{RCLONE} to mount, and {RCLONE_COPY} to copy");
+    let rclone = format!("{RCLONE} to mount, {RCLONE_COPY} to copy, and {RCLONE_UPLOAD} to upload");
     [("rclone", &*rclone), ("s3fs", S3FS)]
         .into_iter()
         .map(describe)

@@ -14,6 +14,7 @@ mod start;
 mod tail;
 mod throttled;
 mod warm;
+mod write;
 
 use std::time::Duration;
 
@@ -38,6 +39,8 @@ pub enum Case {
     Throttled,
     Peer,
     PeerFaults,
+    WriteLarge,
+    WriteBucket,
 }
 
 impl Case {
@@ -57,6 +60,8 @@ impl Case {
             Case::Throttled => throttled::run(arena),
             Case::Peer => peer::run(arena),
             Case::PeerFaults => peer_faults::run(arena),
+            Case::WriteLarge => vec![write::large(arena)],
+            Case::WriteBucket => write::to_bucket(arena),
         }
     }
 }

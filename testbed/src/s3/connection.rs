@@ -59,6 +59,10 @@ fn serve(mut stream: &TcpStream, state: &State) -> io::Result<()> {
             state.counters.throttled(&request.key);
             fault = Some(Fault::Status(503));
         }
+        // rclone would wait a second for this before each part.
+        if request.header("expect") == Some("100-continue") {
+            stream.write_all(b"HTTP/1.1 100 Continue\r\n\r\n")?;
+        }
         let shaping = *state.shaping.lock();
         let mut upload = Vec::with_capacity(request.body_len().min(RESERVED) as usize);
         let mut pace = Pace::new(shaping.bytes_per_second);
