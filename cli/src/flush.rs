@@ -51,10 +51,11 @@ pub async fn run(Args { paths, timeout }: Args) -> anyhow::Result<()> {
         0 => "the folder has not answered".to_owned(),
         steps => format!("{steps} changes have not reached the bucket"),
     };
-    bail!(
-        "{left} after {limit:?}. The uploads go on. {}",
-        latest.message
-    )
+    let why = match latest.message.as_str() {
+        "" => "The uploads go on.",
+        why => why,
+    };
+    bail!("{left} after {limit:?}. {why}")
 }
 
 fn locate(path: &Path) -> anyhow::Result<(MountPoint, PathBuf)> {

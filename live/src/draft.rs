@@ -40,6 +40,8 @@ pub struct DraftInner {
     share: Arc<Share>,
     id: DraftId,
     work: tokio::sync::Mutex<Work>,
+    /// Its `stat`, for as long as a write holds `work` and waits for room.
+    stalled: parking_lot::Mutex<std::sync::Weak<(u64, Meta)>>,
 }
 
 struct Work {
@@ -51,6 +53,8 @@ struct Work {
     unpublished: Option<Instant>,
     /// A sync failed, so the kernel may have dropped bytes, and would not say so again.
     is_spoilt: bool,
+    /// The end of a write that found no room. The file is not whole until a write has reached it.
+    owed: u64,
     is_closed: bool,
 }
 
@@ -104,12 +108,14 @@ impl Draft {
             credit: 0,
             unpublished,
             is_spoilt: false,
+            owed: 0,
             is_closed: false,
         };
         Self(Arc::new(DraftInner {
             share: share.clone(),
             id,
             work: work.into(),
+            stalled: Default::default(),
         }))
     }
 
@@ -216,6 +222,8 @@ impl Draft {
         let len = bytes.len() as u64;
         for _ in 0..FULL_DISK_TRIES {
             if work.credit < len {
+                let stat = Arc::new((work.blob.len(), meta_of(work)));
+                *self.0.stalled.lock() = Arc::downgrade(&stat);
                 work.credit = self.0.share.room.wait_for(len).await?;
             }
             work.credit -= len;
@@ -272,11 +280,23 @@ impl Draft {
         self.check_size(offset.saturating_add(bytes.len() as u64))?;
         self.prepare(work, offset, u64::MAX).await?;
         self.edit(work, |state| state.is_opened_to_append |= is_append);
-        self.put(work, offset, bytes).await
+        let (written, end) = (
+            self.put(work, offset, bytes).await,
+            offset + bytes.len() as u64,
+        );
+        match written {
+            Err(Errno::NOSPC) => work.owed = work.owed.max(end),
+            Ok(()) if (offset + 1..=end).contains(&work.owed) => work.owed = 0,
+            _ => {}
+        }
+        written
     }
 
     pub async fn truncate(&self, len: u64) -> Result<(), Errno> {
         let work = &mut *self.0.work.lock().await;
+        if len < work.owed {
+            work.owed = 0;
+        }
         if len == work.blob.len() {
             return Ok(());
         }
@@ -298,8 +318,19 @@ impl Draft {
 
     /// Its size, and its mode and time.
     pub async fn stat(&self) -> (u64, Meta) {
-        let work = self.0.work.lock().await;
-        (work.blob.len(), meta_of(&work))
+        let stalled = async {
+            loop {
+                sleep(RETRY_PAUSE).await;
+                if let Some(stat) = self.0.stalled.lock().upgrade() {
+                    return (*stat).clone();
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            work = self.0.work.lock() => (work.blob.len(), meta_of(&work)),
+            stat = stalled => stat,
+        }
     }
 
     /// Whether it has changed since it was last closed or synced. It waits for no write.
@@ -329,6 +360,9 @@ impl Draft {
     async fn publish_if_dirty(&self, work: &mut Work) -> Result<Option<Stat>, Errno> {
         if !work.state.is_dirty {
             return Ok(None);
+        }
+        if work.owed > 0 && !self.is_log(work) {
+            return Err(Errno::NOSPC);
         }
         let appends = work.state.extends && !work.state.is_rewritten;
         let stat = self

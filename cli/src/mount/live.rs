@@ -6,13 +6,15 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use larder_keeper::{Holders, Parcel};
 use larder_live::{Config, Durability, Folder, Room};
-use larder_node_cache::{LiveSpec, Mount, Node, Regional, fuse};
+use larder_node_cache::{LiveSpec, Mount, Node, PendingMetrics, Regional, fuse};
 use larder_origin::{Credentials, Writer};
 use tokio::sync::Notify;
 
 use super::live_council::Council;
 use super::live_pending::Pending;
 use super::{Opened, live_ending, resume};
+
+const MEASURE_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -166,7 +168,10 @@ async fn start(args: &super::Args, holders: &Holders) -> anyhow::Result<Running>
     let peers = endpoint.map(|endpoint| (endpoint, args.peers.listed().to_vec()));
     let council = Council::start(folder.clone(), topic, name, peers, args.live.lost_after)?;
     if let Some(address) = args.metrics {
-        let _ = &mut registry;
+        tokio::spawn(measure(
+            PendingMetrics::register(&mut registry),
+            folder.clone(),
+        ));
         match crate::metrics::serve(address, registry).await {
             Err(error) if !is_fresh => tracing::warn!("{error:#}"),
             served => served?,
@@ -206,6 +211,14 @@ async fn start(args: &super::Args, holders: &Holders) -> anyhow::Result<Running>
         pending,
         mount,
     })
+}
+
+async fn measure(metrics: PendingMetrics, folder: Folder) {
+    loop {
+        let status = folder.status();
+        metrics.measure([&status].into_iter(), status.failure.is_some().into());
+        tokio::time::sleep(MEASURE_INTERVAL).await;
+    }
 }
 
 /// Goes no further than the first name: the coordinator makes the whole listing.

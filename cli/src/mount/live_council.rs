@@ -225,7 +225,13 @@ impl Seat {
                     roster.into_iter().for_each(|it| self.folder.set_roster(it));
                     None
                 }
-                Err(why) => Some(why),
+                Err(why) => {
+                    // The coordinator may come back under another name, and must find no rival here.
+                    if let Stance::Follows(leader) = &mut *self.stance.lock() {
+                        *leader = None;
+                    }
+                    Some(why)
+                }
             };
             if let Some(why) = trouble.as_ref().filter(|_| last_trouble.is_none()) {
                 tracing::warn!(
@@ -234,7 +240,11 @@ impl Seat {
                 );
             }
             last_trouble = trouble;
-            self.outcome.send_replace(Some(Ok(())));
+            // With the roster of a mount that it coordinated, it would serve as a second coordinator.
+            let Report { id, roster, .. } = self.report(None);
+            if roster.coordinator != id {
+                self.outcome.send_replace(Some(Ok(())));
+            }
             sleep(INTERVAL).await;
         }
     }

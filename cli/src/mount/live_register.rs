@@ -9,7 +9,7 @@ use larder_core::live::roster::{Change, Machine, MemberId, Roster, Rules, Seen};
 use serde::{Deserialize, Serialize};
 
 /// A shorter silence is the time between two reports.
-const REPORT_TIME: Duration = Duration::from_secs(5);
+const REPORT_TIME: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Report {
@@ -61,6 +61,20 @@ impl Register {
                 is_leaving: report.is_leaving,
             };
             seen.insert(report.name.clone(), open);
+        }
+        // A node that has lost its cache folder comes back under another name.
+        let taken = heard.into_iter().chain([own]).filter_map(|it| it.address);
+        for address in taken {
+            let there = own
+                .roster
+                .members
+                .iter()
+                .filter(|it| it.address == Some(address));
+            for member in there {
+                if let Some(seen @ Seen::Silent { .. }) = seen.get_mut(&member.name) {
+                    *seen = Seen::NoJournal;
+                }
+            }
         }
         let rules = Rules {
             lost_after: self.lost_after,
@@ -142,6 +156,21 @@ mod tests {
         let next = register.advance(&own, None).unwrap().roster;
         assert_eq!((ids(&next), &next.lost[..]), (vec![1], &[MemberId(2)][..]));
         assert_eq!(register.advance(&report("b", 1, &next), Some(&other)), None);
+    }
+
+    #[test]
+    fn a_silent_member_whose_address_another_has_taken_is_not_waited_for() {
+        let mut register = Register::new(MINUTE);
+        let mut roster = pair(&mut register);
+        let address = "10.0.0.2:7070".parse().ok();
+        roster.members[0].address = address;
+        let successor = Report {
+            address,
+            ..report("c", 3, &Roster::default())
+        };
+        register.pass(REPORT_TIME * 2, &roster);
+        let next = register.advance(&report("b", 1, &roster), Some(&successor));
+        assert_eq!(ids(&next.unwrap().roster), [1, 3]);
     }
 
     #[test]

@@ -21,3 +21,4 @@ mod prefetch;
 mod regional;
 mod secrets;
 mod tail;
+mod writes;
