@@ -40,10 +40,10 @@ def in_child(work, uid=0):
         os.setgid(uid)
         os.setuid(uid)
         work()
-    except BaseException:
+        os._exit(0)
+    finally:
         traceback.print_exc()
         os._exit(1)
-    os._exit(0)
 
 
 def files(a, b):
@@ -70,7 +70,7 @@ def files(a, b):
 
     (a / "script").write_text("#!/bin/sh\nexit 7\n")
     os.chmod(a / "script", 0o755)
-    assert subprocess.run([b / "script"]).returncode == 7
+    assert subprocess.call([b / "script"]) == 7
     os.unlink(b / "script")
 
     with open(a / "mapped", "w+b") as file:
