@@ -2,10 +2,17 @@
 {{- $folder := printf "%s/plugins/csi.larder.dev/keeper" $kubelet -}}
 {{- /* Under --reuse-values, an earlier chart's values have no keeper. */ -}}
 {{- $resources := (.Values.keeper | default dict).resources | default (dict "requests" (dict "cpu" "1m" "memory" "16Mi")) -}}
+{{- /* Keepers that run keep their image. With a new one, `helm upgrade --wait` would wait for them in vain. */ -}}
+{{- $name := printf "%s-keeper" (include "larder.fullname" .) -}}
+{{- $image := include "larder.image" . -}}
+{{- $live := lookup "apps/v1" "DaemonSet" .Release.Namespace $name -}}
+{{- if dig "status" "numberReady" 0 $live -}}
+{{- $image = (first $live.spec.template.spec.containers).image -}}
+{{- end -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
-  name: {{ include "larder.fullname" . }}-keeper
+  name: {{ $name }}
   namespace: {{ .Release.Namespace }}
   labels:
     {{- include "larder.labels" . | nindent 4 }}
@@ -34,7 +41,7 @@ spec:
       containers:
         # No probe: a restart could only lose what it holds.
         - name: keeper
-          image: {{ include "larder.image" . | quote }}
+          image: {{ $image | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - keeper
