@@ -5,7 +5,7 @@
 )]
 
 use std::io::{self, Read};
-use std::os::fd::{AsFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
@@ -83,5 +83,23 @@ pub fn raise_open_file_limit() {
     let current = maximum;
     if let Err(errno) = setrlimit(Resource::Nofile, Rlimit { current, maximum }) {
         tracing::warn!(%errno, "cannot raise the limit on open files");
+    }
+}
+
+/// The user at a socket's other end. rustix cannot tell it if that process is outside our PID
+/// namespace, as the daemon is for the keeper: the kernel then gives the process id 0.
+pub fn peer_user(socket: &OwnedFd) -> io::Result<libc::uid_t> {
+    let mut peer = libc::ucred {
+        pid: 0,
+        uid: libc::uid_t::MAX,
+        gid: libc::gid_t::MAX,
+    };
+    let mut len = size_of_val(&peer) as libc::socklen_t;
+    let socket = socket.as_raw_fd();
+    let (level, name) = (libc::SOL_SOCKET, libc::SO_PEERCRED);
+    // SAFETY: `peer` has room for the `len` bytes that the kernel may write.
+    match unsafe { libc::getsockopt(socket, level, name, (&raw mut peer).cast(), &mut len) } {
+        0 => Ok(peer.uid),
+        _ => Err(io::Error::last_os_error()),
     }
 }

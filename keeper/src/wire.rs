@@ -83,7 +83,7 @@ impl Link {
 
     /// Parcels hold credentials, and every pod's files.
     pub fn with_own_user(socket: OwnedFd) -> io::Result<Self> {
-        match sockopt::socket_peercred(&socket)?.uid == rustix::process::geteuid() {
+        match crate::process::peer_user(&socket)? == rustix::process::geteuid().as_raw() {
             true => Ok(Self(socket)),
             false => Err(io::Error::other("another user is at its other end")),
         }
