@@ -11,7 +11,7 @@ static := $(abspath $(or $(CARGO_TARGET_DIR),target))/static/larder
 # Cargo builds as you, and only the programs that mount run as root.
 as_root := --config 'target."cfg(all())".runner = ["$(CURDIR)/scripts/as-root"]'
 
-.PHONY: help demo test test-local test-e2e bench sim fuzz lint
+.PHONY: help demo test test-local test-e2e chaos bench sim fuzz lint
 
 help:
 	@sed -n 's/^\([a-z0-9-]*\):.*## /make \1\t/p' Makefile | expand -t 18
@@ -33,6 +33,10 @@ test-local: ## run the tests that need no cluster; mounting needs root or sudo
 test-e2e: ## run the tests on kind; TEST=name picks some
 	scripts/tools build
 	e2e/test $(TEST)
+
+chaos: ## strike a cluster with faults for 30 MINUTES; SEED repeats a run, FAULTS=a,b picks some
+	scripts/tools build
+	e2e/chaos
 
 bench: ## compare Larder with a local folder, rclone and s3fs; needs root or sudo
 	scripts/as-root true

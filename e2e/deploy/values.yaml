@@ -6,6 +6,8 @@ operator:
   env: [{name: AWS_EC2_METADATA_DISABLED, value: "true"}]
 node:
   diskSize: 4Gi
+  # The nodes share this machine's disk, however full, and kind's kubelets evict nothing for it.
+  keepFreePercent: 1
   env:
     - {name: AWS_EC2_METADATA_DISABLED, value: "true"}
     # The tests count the source's bytes, and a busy machine would bring about hedges.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::net::SocketAddr;
 
 use crate::command::{program, setting};
 use crate::relay::{Fault, Relay, Traffic};
@@ -22,6 +23,11 @@ pub(crate) fn parse_hashes(output: &str) -> Hashes {
         .collect()
 }
 
+pub(crate) fn minio() -> SocketAddr {
+    let endpoint = setting("RCLONE_CONFIG_MINIO_ENDPOINT");
+    endpoint.trim_start_matches("http://").parse().unwrap()
+}
+
 /// The bucket is made by the first [`Bucket::put`].
 pub struct Bucket {
     pub name: String,
@@ -30,11 +36,9 @@ pub struct Bucket {
 
 impl Bucket {
     pub(crate) fn new(name: &str) -> Self {
-        let endpoint = setting("RCLONE_CONFIG_MINIO_ENDPOINT");
-        let minio = endpoint.trim_start_matches("http://").parse().unwrap();
         Self {
             name: name.to_owned(),
-            relay: Relay::start(minio),
+            relay: Relay::start(minio()),
         }
     }
 

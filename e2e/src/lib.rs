@@ -6,23 +6,38 @@
 
 mod bucket;
 mod cache;
+pub mod canary;
+pub mod chaos;
 mod command;
 mod dataset;
+mod disk;
+mod life;
 mod node;
 mod pod;
+mod process;
+mod reader;
 mod region;
 mod relay;
 pub mod release;
+mod report;
+mod source;
 mod team;
+mod turn;
 mod wait;
 
 pub use bucket::{Bucket, Hashes};
 pub use cache::Cache;
 pub use command::{helm, kubectl};
 pub use dataset::Dataset;
+pub use disk::{Damage, Disk};
+pub use life::ApiOutage;
 pub use node::{CONTROL_PLANE, FIRST, Node, Pool, SECOND, share};
 pub use pod::{Pod, PodSpec};
+pub use process::{Process, Role};
+pub use reader::Reader;
 pub use region::Region;
 pub use relay::{Fault, Traffic};
+pub use report::Report;
+pub use source::Source;
 pub use team::Team;
 pub use wait::{eventually, require};

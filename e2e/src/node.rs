@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::command::{kubectl, program, setting, text};
+use crate::command::{Invocation, kubectl, program, setting, text};
 use crate::{Pod, release};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -27,8 +27,20 @@ impl Node {
     /// Runs a script on the node, as root.
     #[track_caller]
     pub fn sh(self, script: &str) -> String {
+        self.script(script).run()
+    }
+
+    pub fn attempt(self, script: &str) -> Result<String, String> {
+        self.script(script).attempt()
+    }
+
+    fn script(self, script: &str) -> Invocation {
         let words = format!("exec {} bash -euo pipefail -c", self.name());
-        program(&setting("LARDER_ENGINE"), &words).arg(script).run()
+        program(&setting("LARDER_ENGINE"), &words).arg(script)
+    }
+
+    pub(crate) fn later(self, script: String) -> Later {
+        Later(self, script)
     }
 
     /// Ends one of a pod's containers as a crash would.
@@ -78,9 +90,7 @@ impl Node {
 
     /// Since its daemon started.
     pub fn bytes_served_to_peers(self) -> usize {
-        let pod = release::name(&release::node_pod(self));
-        let path = format!("/api/v1/namespaces/larder-system/pods/{pod}:9090/proxy/metrics");
-        let metrics = kubectl("get --raw").arg(path).run();
+        let metrics = release::metrics(&release::node_pod(self)).unwrap();
         let mut lines = metrics.lines();
         let value = lines.find_map(|line| line.strip_prefix("larder_peer_served_bytes_total "));
         value.unwrap().parse().unwrap()
@@ -93,6 +103,15 @@ impl Node {
             self.name()
         ))
         .json()
+    }
+}
+
+/// Runs a script on a node when it is dropped, however the test ends.
+pub(crate) struct Later(Node, String);
+
+impl Drop for Later {
+    fn drop(&mut self) {
+        let _ = self.0.attempt(&self.1);
     }
 }
 

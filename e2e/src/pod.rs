@@ -64,6 +64,12 @@ impl PodSpec {
         self
     }
 
+    /// Lays a JSON merge patch over its container.
+    pub fn with_container(mut self, patch: Value) -> Self {
+        merge(&mut self.0["spec"]["containers"][0], patch);
+        self
+    }
+
     /// Runs `larder` with these arguments first, as the same user, with the same volume.
     pub fn after_larder(self, args: &[&str]) -> Self {
         let mut container = self.0["spec"]["containers"][0].clone();
@@ -80,17 +86,6 @@ impl PodSpec {
 
     pub fn run_label(mut self, run: &str) -> Self {
         self.0["metadata"]["labels"] = json!({"larder.dev/run": run});
-        self
-    }
-
-    /// The container is restarted whenever its mount does not answer.
-    pub fn with_liveness_probe(mut self) -> Self {
-        self.0["spec"]["restartPolicy"] = json!("Always");
-        self.0["spec"]["containers"][0]["livenessProbe"] = json!({
-            "exec": {"command": ["stat", "-f", "/data"]},
-            "periodSeconds": 2,
-            "timeoutSeconds": 20,
-        });
         self
     }
 
@@ -213,6 +208,12 @@ impl Pod<'_> {
         assert!(event.starts_with("FailedMount"), "{event}");
         assert_eq!(self.phase(), "Pending");
         event
+    }
+
+    /// Takes it from the API server, with no wait for its node.
+    pub fn delete_by_force(&self) {
+        let words = format!("delete --force --grace-period 0 pod {}", self.name);
+        self.team.kubectl(&words).run();
     }
 
     /// Returns once the pod is gone.

@@ -43,12 +43,16 @@ pub(crate) struct Relay {
     shared: Arc<Shared>,
 }
 
+/// Any port of this machine's address in the cluster's network, and of no other.
+pub(crate) fn own_address(minio: SocketAddr) -> SocketAddr {
+    let route = UdpSocket::bind("0.0.0.0:0").unwrap();
+    route.connect(minio).unwrap();
+    (route.local_addr().unwrap().ip(), 0).into()
+}
+
 impl Relay {
-    /// Listens on this machine's address in the cluster's network, and on no other.
     pub fn start(minio: SocketAddr) -> Self {
-        let route = UdpSocket::bind("0.0.0.0:0").unwrap();
-        route.connect(minio).unwrap();
-        let listener = TcpListener::bind((route.local_addr().unwrap().ip(), 0)).unwrap();
+        let listener = TcpListener::bind(own_address(minio)).unwrap();
         let relay = Self {
             address: listener.local_addr().unwrap(),
             shared: Arc::default(),

@@ -2,10 +2,8 @@
 
 use serde_json::Value;
 
-use crate::command::{Invocation, condition, helm, kubectl, text};
+use crate::command::{Invocation, condition, helm, kubectl, setting, text};
 use crate::{FIRST, Node, SECOND, eventually, require};
-
-const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../charts/larder");
 
 /// kubectl in the release's namespace.
 pub fn system(words: &str) -> Invocation {
@@ -26,6 +24,24 @@ pub fn name(pod: &Value) -> String {
 
 pub fn image() -> String {
     text(&pods("node")[0]["spec"]["containers"][0]["image"])
+}
+
+pub fn metrics(pod: &Value) -> Result<String, String> {
+    let pod = name(pod);
+    let path = format!("/api/v1/namespaces/larder-system/pods/{pod}:9090/proxy/metrics");
+    kubectl("get --raw").arg(path).attempt()
+}
+
+/// Upgrades to the other of the two images that `e2e/cluster install --tests` has loaded.
+pub fn upgrade_image() {
+    let image = image();
+    let (_, tag) = image.rsplit_once(':').unwrap();
+    let other = (tag.strip_suffix("-next")).map_or(format!("{tag}-next"), str::to_owned);
+    install(&format!(
+        "--reuse-values --force-conflicts --set-string image.tag={other}"
+    ))
+    .run();
+    system("rollout status --timeout 3m daemonset larder-node").run();
 }
 
 /// Kills the leading operator as a crash would, so that it does not resign.
@@ -141,5 +157,5 @@ pub fn install(words: &str) -> Invocation {
     helm(&format!(
         "upgrade --install -n larder-system --wait --timeout 3m {words} larder"
     ))
-    .arg(CHART)
+    .arg(setting("LARDER_E2E_CHART"))
 }

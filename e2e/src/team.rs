@@ -1,53 +1,52 @@
 //! One test's corner of the cluster: a namespace, a bucket and the keys to it.
 
-use std::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
-
 use serde_json::{Value, json};
 
 use crate::command::{Invocation, kubectl, setting, text};
-use crate::{Bucket, eventually};
-
-/// Tests share the release, but one that restarts or removes it needs it alone.
-static RELEASE: RwLock<()> = RwLock::new(());
-
-enum Turn {
-    Shared {
-        _guard: RwLockReadGuard<'static, ()>,
-    },
-    Alone {
-        _guard: RwLockWriteGuard<'static, ()>,
-    },
-    Guest,
-}
+use crate::turn::{Need, Turn};
+use crate::{Bucket, Node, eventually};
 
 pub struct Team {
     pub namespace: String,
     pub bucket: Bucket,
-    turn: Turn,
+    turn: Option<Turn>,
 }
 
 impl Team {
     pub fn new(name: &str) -> Self {
-        let _guard = RELEASE.read().unwrap_or_else(|poison| poison.into_inner());
-        Self::create(name, Turn::Shared { _guard })
+        Self::create(name, Some(Turn::wait(Need::Shared)))
+    }
+
+    /// No other test uses that worker while this team lives, and this one leaves the other alone.
+    pub fn only_on(name: &str, node: Node) -> Self {
+        Self::create(name, Some(Turn::wait(Need::Only(node))))
     }
 
     /// No other test runs while this team lives.
     pub fn alone(name: &str) -> Self {
-        let _guard = RELEASE.write().unwrap_or_else(|poison| poison.into_inner());
-        Self::create(name, Turn::Alone { _guard })
+        Self::create(name, Some(Turn::wait(Need::All)))
     }
 
     pub(crate) fn is_alone(&self) -> bool {
-        matches!(self.turn, Turn::Alone { .. })
+        matches!(self.turn, Some(Turn(Need::All)))
+    }
+
+    /// The demo's pod, and those of tests that have ended, hold mounts too.
+    pub fn clear_out_others(&self) {
+        assert!(self.is_alone(), "this needs Team::alone");
+        kubectl("delete --ignore-not-found --timeout 120s namespace demo").run();
+        let earlier = format!("e2e,kubernetes.io/metadata.name!={}", self.namespace);
+        kubectl("delete --timeout 120s namespaces -l")
+            .arg(earlier)
+            .run();
     }
 
     /// A second team in the same test.
     pub fn neighbour(&self) -> Self {
-        Self::create("neighbour", Turn::Guest)
+        Self::create("neighbour", None)
     }
 
-    fn create(name: &str, turn: Turn) -> Self {
+    fn create(name: &str, turn: Option<Turn>) -> Self {
         let namespace = format!("e2e-{name}-{:06x}", fastrand::u32(..1 << 24));
         let team = Self {
             bucket: Bucket::new(&namespace),

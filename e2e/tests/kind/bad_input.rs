@@ -79,6 +79,8 @@ fn the_api_server_refuses_a_spec_that_cannot_work() {
         (json!({"source": {"endpoint": "minio:9000"}}), "http"),
         (json!({"source": {"anonymous": true}}), "secretRef"),
         (json!({"refreshInterval": "often"}), "spec.refreshInterval"),
+        (json!({"readTimeout": "long"}), "spec.readTimeout"),
+        (json!({"readTimeout": "0s"}), "above zero"),
         (json!({"snapshot": "latest"}), "spec.snapshot"),
         (json!({"access": "ReadWrite"}), "ReadOnly"),
     ] {

@@ -10,3 +10,4 @@ mod snapshots;
 // Tests start in the order of their names, and these need the cluster alone, so they sort last.
 mod stores;
 mod upkeep;
+mod upsets;

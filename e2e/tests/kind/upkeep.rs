@@ -66,42 +66,10 @@ fn the_disk_cache_is_still_warm_after_the_daemon_restarts() {
 
     assert_eq!(team.pod("after", PodSpec::claim("images")).hashes(), all);
     assert_eq!(team.bucket.traffic().requests, [""; 0]);
-    // Its mount died with the old daemon, which must not keep it from ending.
+    assert_eq!(before.hashes(), all);
     let uid = before.uid();
     before.delete();
     assert!(!FIRST.mounts().concat().contains(&uid));
-}
-
-#[test]
-fn a_crash_of_the_plugin_stops_no_read_and_one_of_the_daemon_only_restarts_the_reader() {
-    let team = Team::alone("crash");
-    let all = team.bucket.put([("a", 1 << 20), ("b", 1000)]);
-    team.dataset("images");
-    let pod = team.pod(
-        "reader",
-        PodSpec::claim("images").on(SECOND).with_liveness_probe(),
-    );
-    let uid = pod.running().uid();
-    let restarts =
-        || team.get("pod", "reader")["status"]["containerStatuses"][0]["restartCount"].take();
-
-    release::crash(SECOND, "csi");
-    assert_eq!(pod.hashes(), all);
-    assert_eq!(restarts(), 0);
-
-    release::crash(SECOND, "daemon");
-    eventually("the reader to get a live mount", || pod.sh("stat -f /data"));
-    assert_eq!(pod.hashes(), all);
-    let volumes = || {
-        SECOND
-            .mounts()
-            .iter()
-            .filter(|mount| mount.contains(&uid))
-            .count()
-    };
-    assert_eq!(volumes(), 1);
-    pod.delete();
-    assert_eq!(volumes(), 0);
 }
 
 #[test]
@@ -129,12 +97,7 @@ fn a_folder_of_the_nodes_is_a_source_for_the_namespace_that_the_chart_names() {
 #[test]
 fn deleting_pods_dataset_and_release_leaves_no_mount_and_keeps_the_crd() {
     let team = Team::alone("uninstall");
-    // The demo's pod, and those of tests that have ended, hold mounts too.
-    kubectl("delete --ignore-not-found --timeout 120s namespace demo").run();
-    let earlier = format!("e2e,kubernetes.io/metadata.name!={}", team.namespace);
-    kubectl("delete --timeout 120s namespaces -l")
-        .arg(earlier)
-        .run();
+    team.clear_out_others();
     let all = team.bucket.put([("train/a", 1000)]);
     team.dataset("images");
     let kept = team.dataset("kept");
