@@ -2,18 +2,14 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
 
 use larder_core::ByteSize;
 use larder_keeper::Holders;
 use larder_node_cache::service::{OperatorConfig, Service, ServiceConfig};
 use larder_node_cache::{Node, NodeConfig};
 use larder_proto::layout::KubeletDir;
+use larder_proto::mount_point::{self, Listed};
 use prometheus_client::registry::Registry;
-
-/// How long a daemon that must stop waits for a keeper. Well within a pod's 30 seconds of grace.
-const KEEPER_PATIENCE: Duration = Duration::from_secs(10);
-const KEEPER_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -79,14 +75,18 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     // First, so that a signal during the start does not cut it short.
     let stop = crate::terminated();
     let kubelet = KubeletDir::new(args.kubelet_dir);
-    let holders = tokio::task::block_in_place(|| Holders::connect(Some(&kubelet.keeper_socket())));
+    let socket = kubelet.keeper_socket();
+    let connect = || Holders::connect_patiently(Some(&socket), || has_mounts(&kubelet));
+    let holders = tokio::task::block_in_place(connect);
     let mut registry = Registry::default();
     let config = NodeConfig {
         cache_dir: args.cache_dir.clone(),
         disk_size: args.disk_size,
         memory_size: args.memory_size,
     };
-    let node = Node::open_with(config, args.tuning.options(holders.clone()), &mut registry).await?;
+    let mut options = args.tuning.options(holders.clone());
+    options.needs_disk = false;
+    let node = Node::open_with(config, options, &mut registry).await?;
     let config = ServiceConfig {
         kubelet,
         cache_dir: args.cache_dir,
@@ -106,10 +106,6 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         crate::metrics::serve(address, registry).await?;
     }
     holders.ready();
-    let stop = async {
-        stop.await;
-        await_keeper(&holders).await;
-    };
     let result = service.run(stop).await;
     if let Err(error) = &result {
         tracing::error!("{error}");
@@ -118,12 +114,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     std::process::exit(result.is_err().into())
 }
 
-async fn await_keeper(holders: &Holders) {
-    let deadline = Instant::now() + KEEPER_PATIENCE;
-    while !holders.is_kept() && !holders.names("fuse/").is_empty() {
-        if Instant::now() >= deadline {
-            return tracing::warn!("no keeper runs on this node, so its mounts end now");
-        }
-        tokio::time::sleep(KEEPER_CHECK_INTERVAL).await;
-    }
+/// Whether an earlier daemon left any. In doubt it did.
+fn has_mounts(kubelet: &KubeletDir) -> bool {
+    let is_ours = |it: &Listed| it.path.starts_with(kubelet.mounts());
+    mount_point::list().map_or(true, |mounts| mounts.iter().any(is_ours))
 }

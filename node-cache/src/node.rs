@@ -21,6 +21,7 @@ use crate::tier::{DiskHome, MemoryHome, Sharing, Tier};
 
 /// How long a start waits for the disk tier's contents. Mounts that were handed over are waiting too.
 const RESTART_WAIT: Duration = Duration::from_millis(700);
+const REOPEN_WAIT: Duration = Duration::from_millis(500);
 const FIRST_START_WAIT: Duration = Duration::from_secs(10);
 const SETTLE_LIMIT: Duration = Duration::from_secs(3);
 
@@ -41,6 +42,8 @@ pub struct Options {
     pub passthrough: bool,
     /// How much of the cache folder's disk the disk tier leaves free.
     pub keep_free_percent: u8,
+    /// Whether a first start fails on a cache folder that cannot be written. Else that is a fault.
+    pub needs_disk: bool,
 }
 
 impl Default for Options {
@@ -50,6 +53,7 @@ impl Default for Options {
             passthrough: true,
             // No kubelet watches a laptop, whose disk is often nearly full. The chart asks for more.
             keep_free_percent: 2,
+            needs_disk: true,
         }
     }
 }
@@ -148,9 +152,14 @@ fn open_tiers(
     [disk_metrics, memory_metrics]: [TierMetrics; 2],
 ) -> Result<(Vec<Arc<Tier>>, Homes), Error> {
     let is_restart = options.holders.restarts() > 0 || !options.holders.names("").is_empty();
-    let (disk, wait) = match is_restart {
-        true => (DiskHome::reopen(&config.cache_dir), RESTART_WAIT),
-        false => (DiskHome::open(&config.cache_dir)?, FIRST_START_WAIT),
+    let dir = &config.cache_dir;
+    let (disk, wait) = match (is_restart, options.needs_disk) {
+        (true, _) => {
+            let disk = DiskHome::open_any(dir, REOPEN_WAIT);
+            (disk.unwrap_or_else(|_| DiskHome::lost(dir)), RESTART_WAIT)
+        }
+        (false, true) => (DiskHome::open(dir)?, FIRST_START_WAIT),
+        (false, false) => (DiskHome::open_any(dir, FIRST_START_WAIT)?, FIRST_START_WAIT),
     };
     let folder = disk
         .folder()

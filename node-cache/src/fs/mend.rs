@@ -13,6 +13,14 @@ const STEP: u64 = 1 << 20;
 /// Fetched bytes are stored behind their reader.
 const STORE_PAUSE: Duration = Duration::from_millis(10);
 const STORE_PAUSES: u32 = 500;
+const BLIND_PAUSE: Duration = Duration::from_millis(100);
+
+/// A file in a tier that is being restored, or hangs, would pass for deleted.
+pub async fn await_tiers(snapshot: &Snapshot) {
+    while snapshot.is_blind() {
+        tokio::time::sleep(BLIND_PAUSE).await;
+    }
+}
 
 /// `None` unless a tier has all of it, undamaged.
 pub async fn checked(snapshot: &Arc<Snapshot>, object: &Object) -> Option<WholeFile> {

@@ -17,13 +17,13 @@ use rustix::io::Errno;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::mend::{checked, mend};
+use super::mend::{await_tiers, checked, mend};
 use super::object_of;
 use super::open_table::{Backing, OpenTable};
 use crate::fuse::abi::{OpenOut, ReadIn, open};
 use crate::fuse::{BackingId, Connection, Reply, Request};
 use crate::read::{Object, Snapshot};
-use crate::tier::{Whole, WholeFile};
+use crate::tier::{Hold, Whole, WholeFile};
 
 /// How long an `open` waits for a whole file's checksums. After that it reads through the daemon.
 const CHECK_PATIENCE: Duration = Duration::from_millis(200);
@@ -50,7 +50,9 @@ struct Opening {
 struct Files {
     table: OpenTable,
     /// Holding a file keeps it from eviction, which would free no space while it is open.
-    pins: HashMap<u64, Whole>,
+    pins: HashMap<u64, WholeFile>,
+    /// The same for those that an earlier worker passed through.
+    inherited: HashMap<u64, Vec<Hold>>,
     /// Passed-through files in doubt. One that could not be mended stays here until it is closed.
     doubts: HashMap<u64, watch::Receiver<Doubt>>,
 }
@@ -78,15 +80,16 @@ impl Opens {
             // Most were never given out.
             let _ = connection.close_backing(id);
         }
-        let pin = |(node, _)| Some((node, snapshot.whole(&object_of(&snapshot, node)?)?));
-        let pins = table.passed_through().filter_map(pin).collect();
+        let hold = |(node, _)| Some((node, snapshot.hold(&object_of(&snapshot, node)?)));
+        let inherited = table.passed_through().filter_map(hold).collect();
         Arc::new(Self {
             is_refused: AtomicBool::new(!snapshot.may_pass_through()),
             snapshot,
             connection,
             files: Mutex::new(Files {
                 table,
-                pins,
+                pins: HashMap::new(),
+                inherited,
                 doubts: HashMap::new(),
             }),
             direct: Mutex::default(),
@@ -156,6 +159,7 @@ impl Opens {
         self.snapshot.runtime().spawn(async move {
             let snapshot = &opens.snapshot;
             let is_sound = async {
+                await_tiers(snapshot).await;
                 if checked(snapshot, &object).await.is_some() {
                     return true;
                 }
@@ -181,7 +185,7 @@ impl Opens {
             Ok(Some(id)) => {
                 self.close(id);
                 files.doubts.remove(&node);
-                let _pin = files.pins.remove(&node);
+                let _pins = (files.pins.remove(&node), files.inherited.remove(&node));
                 drop(files);
             }
             Err(error) => tracing::warn!(%error, "a closed file still counts as open"),
@@ -235,7 +239,7 @@ impl Opens {
         let opens = &self.snapshot.metrics().opens;
         let (flags, counter) = match (backing, sound) {
             (Some(_), Some((file, _))) => {
-                files.pins.insert(node, Whole::Checked(file));
+                files.pins.insert(node, file);
                 (open::PASSTHROUGH, &opens.passthrough)
             }
             // The kernel insists on the same cache file, but with this it sends the reads here.

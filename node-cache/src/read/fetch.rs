@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use bytes::Bytes;
+use larder_core::ObjectId;
 use larder_core::chunk::{CHUNK, Sum};
 use larder_core::eviction::Need;
 use larder_origin::ErrorKind;
@@ -98,7 +99,7 @@ impl Fetch {
         let sink = |chunks: &[Bytes]| {
             bytes.extend_from_slice(chunks);
             if is_eager {
-                add_sums(flight, &bytes, &mut sums);
+                add_sums(flight.object, &flight.span, &bytes, &mut sums);
             }
         };
         let standing = match flight.purpose {
@@ -150,13 +151,15 @@ impl Fetch {
     }
 
     async fn store(&self, size: u64, bytes: Vec<Bytes>, mut sums: Vec<Sum>, need: Need) -> Stored {
-        let (snapshot, flight) = (self.snapshot.clone(), self.flight.clone());
+        // Not the flight, whose lease a hung disk would keep from readers.
+        let (object, span) = (self.flight.object, self.flight.span.clone());
+        let snapshot = self.snapshot.clone();
         let write = move || {
-            add_sums(&flight, &bytes, &mut sums);
+            add_sums(object, &span, &bytes, &mut sums);
             let chunks = Chunks {
-                object: flight.object,
+                object,
                 size,
-                span: flight.span.clone(),
+                span,
                 bytes: &bytes,
                 sums: &sums,
             };
@@ -167,9 +170,9 @@ impl Fetch {
     }
 }
 
-/// For those of the flight's `chunks` that have none yet.
-fn add_sums(flight: &Flight, chunks: &[Bytes], sums: &mut Vec<Sum>) {
-    let first = flight.span.start / CHUNK + sums.len() as u64;
+/// For those of a span's `chunks` that have none yet.
+fn add_sums(object: ObjectId, span: &Range<u64>, chunks: &[Bytes], sums: &mut Vec<Sum>) {
+    let first = span.start / CHUNK + sums.len() as u64;
     let new = chunks.iter().skip(sums.len());
-    sums.extend(larder_core::chunk::sums(flight.object, first, new));
+    sums.extend(larder_core::chunk::sums(object, first, new));
 }

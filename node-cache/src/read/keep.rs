@@ -2,14 +2,18 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use larder_core::chunk::{self, CHUNK};
 use larder_core::eviction::Need;
+use tokio::time::timeout;
 
 use super::flight::Purpose;
 use super::{Cache, Object, Snapshot};
-use crate::tier::{Chunks, Stored, Tier, Whole};
+use crate::tier::{Chunks, Stored, Tier, WRITE_PATIENCE, Whole};
+
+const HANG_CHECK: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
 pub(super) struct Kept {
@@ -39,7 +43,10 @@ impl Snapshot {
             }
             kept
         };
-        let mut kept = self.write(purpose, write).await.unwrap_or_default();
+        let mut kept = self.write(purpose, write).await.unwrap_or_else(|| Kept {
+            is_refused: true,
+            ..Kept::default()
+        });
         for object in kept.made_whole.drain(..) {
             self.runtime()
                 .spawn(self.clone().check_ahead_of_open(object));
@@ -95,14 +102,22 @@ impl Snapshot {
             .unwrap_or(Stored::Refused)
     }
 
-    /// Runs `write` on one of the purpose's writers.
+    /// Runs `write` on one of the purpose's writers. `None` if the disk hangs: `write` then goes on
+    /// by itself, and no other reaches that disk until it has ended.
     pub(super) async fn write<T: Send + 'static>(
         &self,
         purpose: Purpose,
         write: impl FnOnce() -> T + Send + 'static,
     ) -> Option<T> {
         let _turn = self.cache.pool(purpose).writers.acquire().await;
-        tokio::task::spawn_blocking(write).await.ok()
+        let (mut job, mut patience) = (tokio::task::spawn_blocking(write), WRITE_PATIENCE);
+        loop {
+            match timeout(patience, &mut job).await {
+                Ok(done) => return done.ok(),
+                Err(_) if self.cache.tiers.iter().any(|it| it.has_hung_write()) => return None,
+                Err(_) => patience = HANG_CHECK,
+            }
+        }
     }
 
     /// While the file is still in the page cache, and so that the next `open` need not wait.

@@ -29,7 +29,7 @@ use super::wait::Waits;
 use super::{Cache, Object, Whereabouts};
 use crate::MountSpec;
 use crate::metrics::Metrics;
-use crate::tier::{Claims, Tier, Whole};
+use crate::tier::{Claims, Hold, Tier, Whole};
 
 const MAX_REPORTED: usize = 4096;
 /// Small ones that a mount works on at once. Any pod can ask for thousands, and readers must not feel that.
@@ -237,6 +237,16 @@ impl Snapshot {
     /// `None` while the node is checking as many files as it should at once.
     pub fn turn_to_check(&self) -> Option<OwnedSemaphorePermit> {
         self.cache.checks_at_open.clone().try_acquire_owned().ok()
+    }
+
+    pub fn hold(&self, object: &Object) -> Vec<Hold> {
+        let tiers = self.cache.tiers.iter();
+        tiers.map(|tier| tier.hold(object.id)).collect()
+    }
+
+    /// Whether a tier may have files that [`Self::whole`] cannot find now.
+    pub fn is_blind(&self) -> bool {
+        self.cache.tiers.iter().any(|tier| tier.is_blind())
     }
 
     pub fn whole(&self, object: &Object) -> Option<Whole> {

@@ -1,6 +1,7 @@
 //! The daemon in Kubernetes: mounts snapshots for the CSI plugin, as the operator resolves them, and
 //! carries out its Plan. Reads never wait for the operator, so mounted jobs go on without it.
 
+mod disk_jobs;
 mod doctor;
 mod duties;
 mod error;
@@ -27,8 +28,9 @@ use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use larder_keeper::Holders;
 use larder_proto::daemon::daemon_server::DaemonServer;
 use larder_proto::daemon::doctor_server::DoctorServer;
 use larder_proto::layout::KubeletDir;
@@ -38,7 +40,7 @@ use prometheus_client::registry::Registry;
 use tokio::net::UnixListener;
 use tokio_stream::wrappers::UnixListenerStream;
 use tonic::transport::Server;
-use tracing::info;
+use tracing::{info, warn};
 
 use self::duties::Duties;
 pub use self::error::Error;
@@ -55,6 +57,9 @@ use self::volumes::Volumes;
 use crate::Node;
 
 const KEEPER_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// How long a daemon that must stop waits for a keeper. Well within a pod's 30 seconds of grace.
+const KEEPER_PATIENCE: Duration = Duration::from_secs(10);
+const KEEPER_RETRY: Duration = Duration::from_millis(50);
 
 pub struct ServiceConfig {
     pub kubelet: KubeletDir,
@@ -136,12 +141,17 @@ impl Service {
         Ok(())
     }
 
-    /// Serves until `stop`. Then it leaves the pods' mounts to the keeper if that has them, and
-    /// unmounts the rest.
+    /// Serves until `stop`. Then it leaves the pods' mounts to the keeper if that has them or
+    /// comes soon, and unmounts the rest.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<(), Error> {
+        // First, so that no reader evicts what a Task kept.
+        let duties = Duties::new(self.context.clone());
         let volumes = Volumes::new(self.context.clone());
         volumes.resume(self.heirlooms).await;
-        let duties = Duties::new(self.context.clone());
+        let stop = async {
+            stop.await;
+            await_keeper(&self.context.node.options.holders).await;
+        };
         let reporting = async {
             duties.resume().await;
             sync::run(&self.context, &volumes, &duties, &self.operator_connected).await
@@ -167,6 +177,16 @@ impl Service {
         volumes.close().await;
         self.context.node.settle().await;
         result
+    }
+}
+
+async fn await_keeper(holders: &Holders) {
+    let deadline = Instant::now() + KEEPER_PATIENCE;
+    while holders.expects_keeper() && !holders.is_kept() && !holders.names("fuse/").is_empty() {
+        if Instant::now() >= deadline {
+            return warn!("no keeper answers on this node, so its mounts end now");
+        }
+        tokio::time::sleep(KEEPER_RETRY).await;
     }
 }
 

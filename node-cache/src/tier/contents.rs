@@ -1,6 +1,6 @@
 //! What a tier holds, and where. No I/O.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -9,6 +9,7 @@ use larder_core::chunk::{self, CHUNK};
 use larder_core::eviction::{Cause, Holder, Ledger, UnitId};
 
 use super::health::Health;
+use super::pin::Held;
 use super::whole::Verdict;
 
 /// Where an object's bytes and checksums start. Both offsets are small: packs are, and a large
@@ -63,6 +64,9 @@ pub struct OpenPack {
 
 pub struct Contents {
     pub ledger: Ledger,
+    pub truces: usize,
+    /// What the disk has room for, which may be less than the budget.
+    pub max_bytes: u64,
     /// A tree, since a hash table of millions doubles its memory while it grows.
     pub slots: BTreeMap<ObjectId, Slot>,
     pub units: HashMap<UnitId, Unit>,
@@ -78,6 +82,10 @@ pub struct Contents {
     pub swept: Option<UnitId>,
     /// Units that are out of the books, and whose files wait for the disk to recover.
     pub undeleted: Vec<UnitId>,
+    pub held: HashMap<ObjectId, Held>,
+    /// Units whose last use is not on the disk yet.
+    pub unrecorded: BTreeSet<UnitId>,
+    pub is_recording: bool,
     /// Bytes, since they were last asked for.
     pub evictions: BTreeMap<Cause, u64>,
 }
@@ -86,6 +94,8 @@ impl Contents {
     pub fn new(budget: u64) -> Self {
         Self {
             ledger: Ledger::new(budget),
+            truces: 0,
+            max_bytes: u64::MAX,
             slots: BTreeMap::new(),
             units: HashMap::new(),
             open_packs: HashMap::new(),
@@ -95,6 +105,9 @@ impl Contents {
             ends: BTreeMap::new(),
             swept: None,
             undeleted: Vec::new(),
+            held: HashMap::new(),
+            unrecorded: BTreeSet::new(),
+            is_recording: false,
             evictions: BTreeMap::new(),
         }
     }

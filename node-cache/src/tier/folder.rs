@@ -15,6 +15,8 @@ use rustix::buffer::spare_capacity;
 use rustix::fs::{AtFlags, Dir, Mode, OFlags, StatVfsMountFlags};
 use rustix::io::{Errno, retry_on_intr};
 
+const TMPFS: u64 = 0x0102_1994;
+
 #[derive(Clone, Copy)]
 pub enum Part {
     Data,
@@ -88,6 +90,11 @@ impl Folder {
         ))
     }
 
+    pub fn is_tmpfs(&self) -> bool {
+        let found = self.fd().ok().and_then(|fd| rustix::fs::fstatfs(fd).ok());
+        found.is_some_and(|it| it.f_type as u64 == TMPFS)
+    }
+
     /// Writes a little, all the way to the disk.
     pub fn probe(&self) -> io::Result<()> {
         let file = self.open_name("probe", OFlags::WRONLY | OFlags::CREATE)?;
@@ -115,7 +122,11 @@ impl Folder {
     /// `None` unless the kernel can open it without the disk, which takes Linux 5.12.
     pub fn open_if_known(&self, unit: UnitId, part: Part) -> Option<OwnedFd> {
         let (flags, cached) = (
-            OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NOFOLLOW | OFlags::NOATIME,
+            OFlags::RDONLY
+                | OFlags::CLOEXEC
+                | OFlags::NOFOLLOW
+                | OFlags::NOATIME
+                | OFlags::NONBLOCK,
             rustix::fs::ResolveFlags::CACHED,
         );
         rustix::fs::openat2(

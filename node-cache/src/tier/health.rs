@@ -5,6 +5,7 @@ use std::sync::mpsc::{RecvTimeoutError, sync_channel};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use larder_core::disk::{Space, Supply};
 use rustix::io::Errno;
 
 use super::Tier;
@@ -22,9 +23,13 @@ pub struct Health {
     pub is_stalled: bool,
     /// Each lives as long as a job that was given up on.
     overdue: Vec<Weak<()>>,
+    /// The same of each write, and when it began.
+    writes: Vec<(Weak<()>, Instant)>,
     /// Why writes fail.
     broken: Option<String>,
-    pub shortage: Option<String>,
+    shortage: Option<String>,
+    /// What the tier was allowed when its disk was last short of bytes.
+    squeezed_to: Option<u64>,
     paused_until: Option<Instant>,
 }
 
@@ -40,6 +45,40 @@ impl Health {
     pub fn stall(&mut self, job: Weak<()>, now: Instant) {
         (self.is_stalled, self.paused_until) = (true, Some(now + PAUSE));
         self.overdue.push(job);
+    }
+
+    /// `None` if the tier takes none. The write counts as running while the result lives.
+    pub fn begin_write(&mut self, now: Instant) -> Option<Arc<()>> {
+        let running = self.takes_writes().then(|| Arc::new(()))?;
+        self.writes.retain(|(job, _)| job.strong_count() > 0);
+        self.writes.push((Arc::downgrade(&running), now));
+        Some(running)
+    }
+
+    fn has_hung_write(&mut self, now: Instant) -> bool {
+        self.writes.retain(|(job, _)| job.strong_count() > 0);
+        let is_late = |(_, since): &mut (_, Instant)| now >= *since + WRITE_PATIENCE;
+        for (job, _) in self.writes.extract_if(.., is_late).collect::<Vec<_>>() {
+            self.stall(job, now);
+        }
+        self.is_stalled
+    }
+
+    /// A unit that is given back frees more than was asked, which must not pass for a recovery. So a
+    /// shortage lasts until the tier is `allowed` its whole budget, or twice what it was left with.
+    pub fn weigh(&mut self, space: &Space, percent: u8, allowed: u64, budget: u64) {
+        let inodes = Supply::default();
+        self.squeezed_to = match (Space { inodes, ..*space }).shortage(percent) {
+            Some(_) => Some(allowed),
+            None => (self.squeezed_to).filter(|&was| allowed < budget && allowed / 2 <= was),
+        };
+        // The first words stay, so that changing figures are not news every second.
+        let now = space.shortage(percent);
+        if now.is_some() || self.squeezed_to.is_some() {
+            self.shortage = self.shortage.take().or(now);
+        } else {
+            self.shortage = None;
+        }
     }
 
     pub fn fail(&mut self, error: &io::Error, now: Instant) {
@@ -81,6 +120,11 @@ impl Tier {
         self.contents.lock().health.fault()
     }
 
+    /// Once it has, the tier is passed over until that write has ended.
+    pub fn has_hung_write(&self) -> bool {
+        self.contents.lock().health.has_hung_write(Instant::now())
+    }
+
     pub(super) fn is_stalled(&self) -> bool {
         self.contents.lock().health.is_stalled
     }
@@ -92,7 +136,7 @@ impl Tier {
         patience: Duration,
         job: impl FnOnce(&Arc<Self>) -> T + Send + 'static,
     ) -> Option<T> {
-        let Some(runtime) = &self.helpers else {
+        let Some(runtime) = self.helpers() else {
             return Some(job(self));
         };
         if self.is_stalled() {
@@ -110,5 +154,41 @@ impl Tier {
             self.contents.lock().health.stall(overdue, Instant::now());
         }
         result.ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_disk_stays_too_full_while_the_cache_is_held_small() {
+        let mut health = Health::default();
+        // Free of 1,000, of which 200 stay free, and what that allows a tier with a budget of 400.
+        for (free, allowed, is_short) in [
+            (300, 90, false),
+            (150, 50, true),
+            (250, 40, true),
+            (400, 190, false),
+            (200, 390, true),
+            (260, 450, false),
+        ] {
+            let (bytes, inodes) = (Supply { total: 1000, free }, Supply::default());
+            health.weigh(&Space { bytes, inodes }, 20, allowed, 400);
+            assert_eq!(health.fault().is_some(), is_short, "{free} free");
+        }
+    }
+
+    #[test]
+    fn a_write_that_hangs_closes_the_tier_until_it_has_ended() {
+        let (mut health, now) = (Health::default(), Instant::now());
+        let (late, rested) = (now + WRITE_PATIENCE, now + WRITE_PATIENCE + PAUSE);
+        drop(health.begin_write(now));
+        assert!(!health.has_hung_write(late));
+        let running = health.begin_write(now);
+        assert!(!health.has_hung_write(now) && health.has_hung_write(late));
+        assert!(health.begin_write(late).is_none() && !health.has_rested(rested));
+        drop(running);
+        assert!(health.has_rested(rested));
     }
 }

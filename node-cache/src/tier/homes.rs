@@ -13,7 +13,6 @@ use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags};
 use super::folder::Folder;
 use crate::Error;
 
-const OPEN_PATIENCE: Duration = Duration::from_millis(500);
 const OVERLAYFS: u64 = 0x794c_7630;
 
 /// `blocks` in the cache folder, locked against other daemons.
@@ -33,19 +32,25 @@ impl DiskHome {
         Ok(home)
     }
 
-    /// For a daemon that has mounts to serve, whatever has become of its disk.
-    pub fn reopen(cache_dir: &Path) -> Self {
+    /// Whatever has become of the disk. Fails only if another daemon has the folder.
+    pub fn open_any(cache_dir: &Path, patience: Duration) -> Result<Self, Error> {
         let (path, (answer, answered)) = (cache_dir.to_owned(), std::sync::mpsc::channel());
         tokio::task::spawn_blocking(move || drop(answer.send(Self::lock(&path))));
-        let home = answered
-            .recv_timeout(OPEN_PATIENCE)
-            .ok()
-            .and_then(Result::ok);
-        home.unwrap_or_else(|| Self {
+        match answered.recv_timeout(patience) {
+            Ok(opened @ (Ok(_) | Err(Error::CacheDirInUse(_)))) => return opened,
+            Ok(Err(error)) => tracing::warn!("{error}"),
+            Err(_) => {}
+        }
+        Ok(Self::lost(cache_dir))
+    }
+
+    /// Its tier takes the folder once it can be had.
+    pub fn lost(cache_dir: &Path) -> Self {
+        Self {
             cache_dir: cache_dir.to_owned(),
             folder: None,
             stack_depth: 1,
-        })
+        }
     }
 
     fn lock(cache_dir: &Path) -> Result<Self, Error> {

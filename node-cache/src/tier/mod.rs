@@ -10,36 +10,39 @@ mod health;
 mod homes;
 mod keep;
 mod peek;
+mod pin;
+mod read;
 mod restore;
 mod store;
 #[cfg(test)]
 mod tests;
 mod toc;
 mod trim;
+mod truce;
 mod watch;
 mod whole;
 
 use std::collections::HashMap;
-use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, Instant, SystemTime};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
-use bytes::Bytes;
 use larder_core::ObjectId;
-use larder_core::chunk::{self, CHUNK};
+use larder_core::chunk::CHUNK;
 use larder_core::eviction::{Holder, UnitId};
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use parking_lot::{Condvar, Mutex};
 use tokio::runtime::Handle;
 
-use self::contents::{Contents, Slot, Unit};
-use self::folder::{Folder, Part, read_exactly};
-use self::health::READ_PATIENCE;
+use self::contents::{Contents, Unit};
+use self::folder::Folder;
+pub use self::health::WRITE_PATIENCE;
 pub use self::homes::{DiskHome, MemoryHome};
+pub use self::pin::Hold;
+use self::pin::Pin;
 pub use self::store::{Chunks, Stored};
-use self::toc::SUM_LEN;
+pub use self::truce::Truce;
 pub use self::watch::Sharing;
 pub use self::whole::{Whole, WholeFile};
 use crate::metrics::TierMetrics;
@@ -55,6 +58,8 @@ pub struct Tier {
     budget: AtomicU64,
     /// Whose threads wait for the disk in a reader's place. Memory needs none.
     helpers: Option<Handle>,
+    /// The cache folder is on a tmpfs, which cannot hang.
+    is_in_memory: AtomicBool,
     /// With `contents`.
     restored: Condvar,
     /// The least room that a write into a hole takes. A multiple of the chunk size.
@@ -101,6 +106,7 @@ impl Tier {
             folder,
             budget: AtomicU64::new(0),
             helpers,
+            is_in_memory: AtomicBool::new(false),
             restored: Condvar::new(),
             granule,
             contents: Mutex::new(contents),
@@ -118,6 +124,16 @@ impl Tier {
         let is_busy = |it: &mut Contents| it.health.is_restoring && !it.health.needs_probe();
         self.restored
             .wait_while_for(&mut self.contents.lock(), is_busy, patience);
+    }
+
+    /// Whether it may have files that it cannot tell of now.
+    pub fn is_blind(&self) -> bool {
+        let health = &self.contents.lock().health;
+        health.is_restoring || health.is_stalled
+    }
+
+    fn helpers(&self) -> Option<&Handle> {
+        (self.helpers.as_ref()).filter(|_| !self.is_in_memory.load(Relaxed))
     }
 
     pub fn takes_writes(&self) -> bool {
@@ -195,114 +211,6 @@ impl Tier {
         contents.ledger.leave(holder);
     }
 
-    /// Blocks, but not for long. Gives `wanted`, checked, or `None` after forgetting whatever was wrong.
-    pub fn read(
-        self: &Arc<Self>,
-        holder: Holder,
-        object: ObjectId,
-        size: u64,
-        wanted: Range<u64>,
-    ) -> Option<Bytes> {
-        let span = chunk::widen(&wanted, size);
-        let slot = self.find(holder, object, &span)?;
-        // What the kernel has in memory costs no change of thread.
-        let peeked = self
-            .helpers
-            .as_ref()
-            .and_then(|_| self.peek_checked(object, slot, &span));
-        let bytes = peeked.map(|(bytes, _)| bytes).or_else(|| {
-            let span = span.clone();
-            self.within(READ_PATIENCE, move |tier| {
-                let files = tier.open_unit(slot.unit)?;
-                tier.read_checked(&files, object, slot, &span)
-                    .map(Bytes::from)
-            })?
-        })?;
-        self.metrics.served(wanted.end - wanted.start);
-        Some(bytes.slice((wanted.start - span.start) as usize..(wanted.end - span.start) as usize))
-    }
-
-    /// Where the object is, if all of `span` is here. It counts as a use.
-    fn find(self: &Arc<Self>, holder: Holder, object: ObjectId, span: &Range<u64>) -> Option<Slot> {
-        let contents = self.contents.lock();
-        let slot = *contents.slots.get(&object)?;
-        let is_here = contents.run(object, span) == (true, span.end);
-        self.touch(contents, holder, slot.unit);
-        is_here.then_some(slot)
-    }
-
-    /// Notes a use, and unlocks. The mtime of the unit's table tells the next process of it. The data
-    /// file's would not do: passthrough takes a new ctime for a write.
-    fn touch(
-        self: &Arc<Self>,
-        mut contents: MutexGuard<'_, Contents>,
-        holder: Holder,
-        unit: UnitId,
-    ) {
-        let now = Instant::now();
-        contents.ledger.touch(holder, unit, now);
-        if contents.health.is_stalled || !contents.ledger.should_record_use(unit, now) {
-            return;
-        }
-        drop(contents);
-        let tier = self.clone();
-        let record = move || {
-            // The time only ranks the unit.
-            let toc = tier.folder.open(unit, Part::Toc);
-            let _ = toc.and_then(|toc| toc.set_modified(SystemTime::now()));
-        };
-        match &self.helpers {
-            Some(runtime) => drop(runtime.spawn_blocking(record)),
-            None => record(),
-        }
-    }
-
-    fn open_unit(&self, unit: UnitId) -> Option<UnitFiles> {
-        let open = || {
-            Ok(UnitFiles {
-                data: self.folder.open(unit, Part::Data)?,
-                toc: self.folder.open(unit, Part::Toc)?,
-            })
-        };
-        open().inspect_err(|error| self.failed(unit, error)).ok()
-    }
-
-    fn read_checked(
-        &self,
-        files: &UnitFiles,
-        object: ObjectId,
-        slot: Slot,
-        span: &Range<u64>,
-    ) -> Option<Vec<u8>> {
-        let numbers = chunk::numbers(span);
-        let read = || {
-            let sums_at = u64::from(slot.sums_at) + numbers.start * SUM_LEN;
-            let sums = read_exactly(&files.toc, sums_at, (numbers.end - numbers.start) * SUM_LEN)?;
-            let data_at = u64::from(slot.data_at) + span.start;
-            Ok((
-                sums,
-                read_exactly(&files.data, data_at, span.end - span.start)?,
-            ))
-        };
-        let (sums, bytes) = read()
-            .inspect_err(|error| self.failed(slot.unit, error))
-            .ok()?;
-        let mut is_sound = true;
-        let found = chunk::sums(object, numbers.start, bytes.chunks(CHUNK as usize));
-        for ((found, sum), number) in found.zip(sums.chunks(SUM_LEN as usize)).zip(numbers) {
-            if found != sum {
-                let mut contents = self.contents.lock();
-                // A copy that was cut out under a reader is no fault.
-                if !contents.has_freed(object, number) {
-                    self.metrics.checksum_failures.inc();
-                    contents.forget_chunk(object, slot, number);
-                }
-                is_sound = false;
-            }
-        }
-        is_sound.then_some(bytes)
-    }
-
     /// Gives up a unit that cannot be read.
     fn failed(&self, unit: UnitId, error: &io::Error) {
         use rustix::io::Errno;
@@ -347,30 +255,5 @@ impl Tier {
             self.metrics.errors.inc();
             tracing::warn!(tier = self.metrics.name, %error, "cannot delete a cache file");
         }
-    }
-}
-
-struct UnitFiles {
-    data: File,
-    toc: File,
-}
-
-/// Keeps a unit from eviction until it is dropped.
-struct Pin {
-    tier: Arc<Tier>,
-    unit: UnitId,
-}
-
-impl Pin {
-    fn new(tier: &Arc<Tier>, contents: &mut Contents, unit: UnitId) -> Self {
-        contents.ledger.pin(unit);
-        let tier = tier.clone();
-        Self { tier, unit }
-    }
-}
-
-impl Drop for Pin {
-    fn drop(&mut self) {
-        self.tier.contents.lock().ledger.unpin(self.unit);
     }
 }

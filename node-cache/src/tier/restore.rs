@@ -47,7 +47,10 @@ impl Tier {
         let mut contents = self.contents.lock();
         (contents.slots, contents.units, contents.ends) = (left.slots, left.units, left.ends);
         contents.next_unit = contents.next_unit.max(left.next_unit);
-        contents.ledger.set_budget(budget);
+        // What goes here may be open. `Tier::shed` spares those, and follows.
+        let held: Vec<_> = contents.held.keys().copied().collect();
+        let limit = if held.is_empty() { budget } else { u64::MAX };
+        contents.ledger.set_budget(limit);
         let (now, wall_clock) = (Instant::now(), SystemTime::now());
         for Left {
             unit,
@@ -63,6 +66,8 @@ impl Tier {
                 .backdate(unit, now.checked_sub(idle).unwrap_or(now));
         }
         doomed.iter().for_each(|&unit| contents.forget_unit(unit));
+        held.into_iter().for_each(|it| contents.pin_held(it));
+        contents.ledger.set_budget(budget);
         drop(contents);
         self.delete(&doomed);
         Ok(())

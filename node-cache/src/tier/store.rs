@@ -14,7 +14,6 @@ use rustix::fs::FallocateFlags;
 
 use super::contents::{Contents, Large, OpenPack, Slot, Unit};
 use super::folder::{Part, write_all};
-use super::health::WRITE_PATIENCE;
 use super::toc::{HEADER, Record, SUM_LEN, Sum};
 use super::{Pin, Tier};
 
@@ -47,36 +46,18 @@ struct Placement {
 }
 
 impl Tier {
-    /// Blocks, but not for long.
+    /// Blocks for as long as the disk does. Whoever waits for that asks [`Self::has_hung_write`].
     pub fn store(self: &Arc<Self>, holder: Holder, chunks: &Chunks<'_>, need: Need) -> Stored {
-        let len = chunks.span.end - chunks.span.start;
-        if !self.takes_writes() {
-            self.metrics.refused.inc_by(len);
-            return Stored::Refused;
-        }
-        let (object, size, span) = (chunks.object, chunks.size, chunks.span.clone());
-        let (bytes, sums) = (chunks.bytes.to_vec(), chunks.sums.to_vec());
-        // It does its own counting, since it may end after the wait for it.
-        let store = move |tier: &Arc<Self>| {
-            let (bytes, sums) = (&bytes[..], &sums[..]);
-            let stored = tier.store_now(
-                holder,
-                &Chunks {
-                    object,
-                    size,
-                    span,
-                    bytes,
-                    sums,
-                },
-                need,
-            );
-            if stored == Stored::Refused {
-                tier.metrics.refused.inc_by(len);
-            }
-            stored
+        let running = self.contents.lock().health.begin_write(Instant::now());
+        let stored = match running {
+            Some(_) => self.store_now(holder, chunks, need),
+            None => Stored::Refused,
         };
-        self.within(WRITE_PATIENCE, store)
-            .unwrap_or(Stored::Refused)
+        if stored == Stored::Refused {
+            let len = chunks.span.end - chunks.span.start;
+            self.metrics.refused.inc_by(len);
+        }
+        stored
     }
 
     fn store_now(self: &Arc<Self>, holder: Holder, chunks: &Chunks<'_>, need: Need) -> Stored {
@@ -168,6 +149,9 @@ impl Tier {
             let place = self.place(contents, (holder, need), chunks);
             let unit = place.slot.unit;
             if place.is_new_unit && contents.units.len() as u64 >= contents.max_units {
+                return (None, doomed);
+            }
+            if need != Need::Kept && self.breaks_truce(contents, place.cost) {
                 return (None, doomed);
             }
             if need != Need::Away {

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::ops::Bound;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -91,6 +92,7 @@ impl Tier {
         let is_restoring = self.contents.lock().health.is_restoring;
         let (mut space, is_read_only) = self.folder.space()?;
         if is_restoring {
+            self.is_in_memory.store(self.folder.is_tmpfs(), Relaxed);
             let free = space.bytes.free;
             let budget = |held| (sharing.budget)(free.saturating_add(held));
             self.set_budget(self.budget().max(budget(0)));
@@ -146,14 +148,11 @@ impl Tier {
         };
         let allowed = space.allowance(held, sharing.keep_free_percent);
         contents.ledger.set_budget(allowed.bytes.min(self.budget()));
+        contents.max_bytes = allowed.bytes;
         contents.max_units = allowed.units;
         contents.health.is_restoring = false;
-        // The first words stay, so that changing figures are not news every second.
-        let (health, shortage) = (
-            &mut contents.health,
-            space.shortage(sharing.keep_free_percent),
-        );
-        health.shortage = shortage.map(|new| health.shortage.take().unwrap_or(new));
+        let percent = sharing.keep_free_percent;
+        (contents.health).weigh(space, percent, allowed.bytes, self.budget());
     }
 
     /// Gives back what the tier holds above its allowance.

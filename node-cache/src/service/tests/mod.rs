@@ -242,3 +242,29 @@ async fn a_disk_that_takes_no_index_keeps_no_pod_from_starting() {
     rig.publish("a", "cats").await;
     assert_eq!(rig.read("a").unwrap(), "meow");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_first_start_on_an_unusable_disk_serves_pods_and_reports_it() {
+    let mut rig = Rig::on_disk(|cache| fs::write(cache, "no folder").unwrap()).await;
+    rig.start_daemon();
+    rig.define("cats", "meow").await;
+    rig.publish("a", "cats").await;
+    assert_eq!(rig.read("a").unwrap(), "meow");
+    rig.report(|it| it.tiers.iter().any(|tier| tier.fault.contains("is lost")));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_new_read_timeout_reaches_a_read_that_waits() {
+    let rig = Rig::start().await;
+    rig.define("cats", "meow").await;
+    rig.publish("a", "cats").await;
+    rig.bucket.on_request(|_| Some(Fault::Status(500)));
+    let file = rig.target("a").join("file");
+    let reader = std::thread::spawn(move || fs::read(file));
+    rig.report(|it| !it.problems.is_empty());
+    assert!(!reader.is_finished());
+    rig.operator.script().read_timeout_millis = Some(1000);
+    eventually(|| reader.is_finished());
+    let error = reader.join().unwrap().unwrap_err();
+    assert_eq!(error.raw_os_error(), Some(libc::EIO));
+}

@@ -54,16 +54,28 @@ impl Rig {
     }
 
     pub async fn without_daemon() -> Self {
+        Self::on_disk(|_| {}).await
+    }
+
+    /// With no daemon. `prepare` is given the path of the cache folder, before that is made.
+    pub async fn on_disk(prepare: impl FnOnce(&Path)) -> Self {
         // Every mount of the test lies in this one, and goes with it.
         let root = tempfile::tempdir().unwrap();
         mount_tmpfs(root.path());
+        prepare(&root.path().join("cache"));
         let config = NodeConfig {
             cache_dir: root.path().join("cache"),
             disk_size: Some(ByteSize::new(64 << 20)),
             memory_size: ByteSize::new(16 << 20),
         };
+        let options = crate::Options {
+            needs_disk: false,
+            ..Default::default()
+        };
         let mut rig = Self {
-            node: Node::open(config, &mut Registry::default()).await.unwrap(),
+            node: Node::open_with(config, options, &mut Registry::default())
+                .await
+                .unwrap(),
             kubelet: KubeletDir::new(root.path()),
             root,
             bucket: S3Server::start("data"),

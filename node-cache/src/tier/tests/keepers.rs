@@ -1,6 +1,6 @@
 //! Keepers and trimming, on real files.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use larder_core::eviction::{Cause, Rules};
 
@@ -29,6 +29,22 @@ fn a_census_counts_exactly_the_wanted_bytes_that_are_here() {
     assert_eq!(census(&tier, (300..1600).map(|seed| (seed, 0..10))), 12_000);
     let parts = [(5000, 0..2 * CHUNK), (5000, SMALL + 1..u64::MAX)];
     assert_eq!(census(&tier, parts), CHUNK + LARGE - SMALL - 1);
+}
+
+#[test]
+fn during_a_truce_a_reader_fills_free_room_and_evicts_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    let earlier = open(folder.path(), 8 << 20);
+    (0..50).for_each(|seed| _ = store(&earlier, seed, CHUNK, 0..CHUNK));
+    drop(earlier);
+    let tier = open(folder.path(), 8 << 20);
+    let truce = tier.truce();
+    (1000..1300).for_each(|seed| _ = store(&tier, seed, CHUNK, 0..CHUNK));
+    assert!(tier.has_part_of(id(1000)));
+    assert_eq!(tier.take_evictions(), []);
+    drop(truce);
+    (2000..2300).for_each(|seed| _ = store(&tier, seed, CHUNK, 0..CHUNK));
+    assert_ne!(tier.take_evictions(), []);
 }
 
 #[test]

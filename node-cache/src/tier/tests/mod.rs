@@ -1,10 +1,13 @@
 mod away;
+mod faults;
 mod keepers;
 
+use std::fs::File;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use larder_core::chunk::{SMALL, checksum};
+use bytes::Bytes;
+use larder_core::chunk::{self, SMALL, checksum};
 use larder_core::eviction::Need;
 use larder_testbed::content;
 use prometheus_client::registry::Registry;

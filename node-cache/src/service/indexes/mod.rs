@@ -4,11 +4,12 @@
 use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::fs::{self, DirBuilder, File};
-use std::io;
+use std::io::{self, BufReader, Seek, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::pin::pin;
-use std::time::SystemTime;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use futures::stream::{Stream, TryStreamExt, try_unfold};
@@ -16,12 +17,12 @@ use larder_core::SnapshotId;
 use larder_core::index::Index;
 use larder_origin::Body;
 use larder_proto::operator::GetIndexRequest;
-use tempfile::NamedTempFile;
-use tokio::io::AsyncWriteExt;
-use tokio::task::spawn_blocking;
+use tempfile::{NamedTempFile, TempPath};
+use tokio::runtime::Handle;
 use tracing::warn;
 
 use super::Error;
+use super::disk_jobs::DiskJobs;
 use super::operator::Operator;
 use crate::{INDEX_MEMORY, map_index};
 
@@ -31,9 +32,16 @@ const MAX_IDLE_COUNT: usize = 256;
 /// Above what the most files that a snapshot may have would take.
 const MAX_INDEX_SIZE: u64 = 64 << 30;
 const PARTIAL_PREFIX: &str = "partial-";
+/// For each step on the disk, and a second more for each so many bytes that it reads.
+const PATIENCE: Duration = crate::tier::WRITE_PATIENCE;
+const SLOWEST_RATE: u64 = 10 << 20;
 
 pub struct Indexes {
     dir: PathBuf,
+    /// Of this process's downloads.
+    partial_prefix: String,
+    disk: DiskJobs,
+    patience: Duration,
 }
 
 struct Idle {
@@ -43,12 +51,15 @@ struct Idle {
 }
 
 impl Indexes {
-    /// A broken disk must not keep the daemon from the mounts that wait for it.
+    /// Touches no disk: a broken one must not keep the daemon from the mounts that wait for it.
     pub fn open(dir: PathBuf) -> Self {
-        if let Err(error) = prepare(&dir).map_err(Error::file(&dir)) {
-            warn!("{error}");
+        let since = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        Self {
+            dir,
+            partial_prefix: format!("{PARTIAL_PREFIX}{:x}-", since.as_nanos()),
+            disk: DiskJobs::default(),
+            patience: PATIENCE,
         }
-        Self { dir }
     }
 
     pub fn cache_dir(&self) -> &std::path::Path {
@@ -58,15 +69,21 @@ impl Indexes {
     /// The index, if it is here and whole. A damaged one is deleted.
     pub async fn load(&self, id: SnapshotId) -> Option<Index> {
         let path = self.dir.join(id.to_string());
+        let opened = path.clone();
+        let open = move || File::open(opened).and_then(|it| Ok((it.metadata()?.len(), it)));
+        let (size, file) = self.disk.run(self.patience, open).await.ok()?;
         let load = move || {
-            verify(&File::open(&path).ok()?, id)
-                .inspect_err(|error| {
-                    warn!(?path, "deleting a stored index: {error}");
-                    let _ = fs::remove_file(&path);
-                })
-                .ok()
+            let index = verify(&file, id).inspect_err(|error| {
+                warn!(?path, "deleting a stored index: {error}");
+                let _ = fs::remove_file(&path);
+            });
+            Ok(index.ok())
         };
-        spawn_blocking(load).await.ok()?
+        self.disk.run(self.patience_for(size), load).await.ok()?
+    }
+
+    fn patience_for(&self, size: u64) -> Duration {
+        self.patience + Duration::from_secs(size.min(MAX_INDEX_SIZE) / SLOWEST_RATE)
     }
 
     /// Into memory, if the disk does not take it.
@@ -84,7 +101,8 @@ impl Indexes {
                 warn!("{error}");
                 let file = larder_keeper::memory_file("index").map_err(|_| error.clone())?;
                 let pieces = Self::pieces(wish, operator).await?;
-                self.fill(file, id, pieces, (INDEX_MEMORY as u64, error))
+                let limit = (INDEX_MEMORY as u64, error);
+                self.fill(&DiskJobs::default(), file, id, pieces, limit)
                     .await
             }
             result => result,
@@ -123,46 +141,70 @@ impl Indexes {
         pieces: impl Stream<Item = Result<Bytes, Error>>,
     ) -> Result<Index, Error> {
         let failed = Error::file(&self.dir);
-        // Somebody may have wiped the cache folder.
-        make_folder(&self.dir).map_err(&failed)?;
-        let partial = NamedTempFile::with_prefix_in(PARTIAL_PREFIX, &self.dir).map_err(&failed)?;
-        let (file, partial) = partial.into_parts();
+        let (dir, prefix) = (self.dir.clone(), self.partial_prefix.clone());
+        let create = move || {
+            // Somebody may have wiped the cache folder.
+            make_folder(&dir)?;
+            let (file, path) = NamedTempFile::with_prefix_in(prefix, dir)?.into_parts();
+            Ok((file, Partial(Some(path))))
+        };
+        let (file, mut partial) = self
+            .disk
+            .run(self.patience, create)
+            .await
+            .map_err(&failed)?;
         let limit = (MAX_INDEX_SIZE, Error::Malformed("index size"));
-        let index = self.fill(file, id, pieces, limit).await?;
-        let kept = partial.persist(self.dir.join(id.to_string()));
-        kept.map_err(|cause| failed(cause.into()))?;
-        Ok(index)
+        let filled = self.fill(&self.disk, file, id, pieces, limit).await;
+        let name = filled.is_ok().then(|| self.dir.join(id.to_string()));
+        let finish = move || match partial.0.take().zip(name) {
+            Some((path, name)) => Ok(path.persist(name)?),
+            None => Ok(()),
+        };
+        let finished = self.disk.run(self.patience, finish).await.map_err(failed);
+        filled.and_then(|index| finished.map(|()| index))
     }
 
     async fn fill(
         &self,
+        disk: &DiskJobs,
         file: File,
         id: SnapshotId,
         pieces: impl Stream<Item = Result<Bytes, Error>>,
         (max_size, too_large): (u64, Error),
     ) -> Result<Index, Error> {
         let failed = Error::file(&self.dir);
-        let mut file = tokio::fs::File::from_std(file);
-        let (mut pieces, mut received) = (pin!(pieces), 0);
+        let (file, mut pieces, mut received) = (Arc::new(file), pin!(pieces), 0);
         while let Some(piece) = pieces.try_next().await? {
             received += piece.len() as u64;
             if received > max_size {
                 return Err(too_large);
             }
-            file.write_all(&piece).await.map_err(&failed)?;
+            let file = file.clone();
+            let write = move || file.as_ref().write_all(&piece);
+            disk.run(self.patience, write).await.map_err(&failed)?;
         }
-        file.flush().await.map_err(&failed)?;
-        let file = file.into_std().await;
-        let index = spawn_blocking(move || verify(&file, id)).await;
-        index.map_err(|cause| failed(cause.into()))?
+        let verified = disk.run(self.patience_for(received), move || Ok(verify(&file, id)));
+        verified.await.map_err(&failed)?
     }
 
     /// Deletes the idle indexes that are over the bounds, and names those that stay.
     pub async fn prune(&self, in_use: HashSet<SnapshotId>) -> Result<Vec<SnapshotId>, Error> {
-        let dir = self.dir.clone();
-        let held = spawn_blocking(move || prune(&dir, &in_use)).await;
-        held.unwrap_or_else(|cause| Err(cause.into()))
-            .map_err(Error::file(&self.dir))
+        let (dir, prefix) = (self.dir.clone(), self.partial_prefix.clone());
+        let held = self
+            .disk
+            .run(self.patience, move || prune(&dir, &in_use, &prefix));
+        held.await.map_err(Error::file(&self.dir))
+    }
+}
+
+/// A download's file. It is deleted on another thread, since that may hang too.
+struct Partial(Option<TempPath>);
+
+impl Drop for Partial {
+    fn drop(&mut self) {
+        if let (Some(path), Ok(runtime)) = (self.0.take(), Handle::try_current()) {
+            runtime.spawn_blocking(move || drop(path));
+        }
     }
 }
 
@@ -170,21 +212,18 @@ fn make_folder(dir: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(dir)
 }
 
-/// Makes the folder, or clears it of downloads that a crash cut short.
-fn prepare(dir: &Path) -> io::Result<()> {
-    make_folder(dir)?;
-    for entry in fs::read_dir(dir)? {
-        let entry = entry?;
-        let name = entry.file_name();
-        if name.to_string_lossy().starts_with(PARTIAL_PREFIX) {
-            fs::remove_file(entry.path())?;
-        }
-    }
-    Ok(())
-}
-
-fn verify(file: &File, id: SnapshotId) -> Result<Index, Error> {
-    let cause = match map_index(file) {
+fn verify(mut file: &File, id: SnapshotId) -> Result<Index, Error> {
+    // Read first: through a mapping, a bad sector would end the process.
+    let read = (file.rewind()).and_then(|()| {
+        io::copy(
+            &mut BufReader::with_capacity(1 << 18, file),
+            &mut io::sink(),
+        )
+    });
+    let cause = match read
+        .map_err(crate::Error::MapIndex)
+        .and_then(|_| map_index(file))
+    {
         Ok(index) if index.id() == id => return Ok(index),
         Ok(index) => format!("its hash is {}", index.id()),
         Err(error) => error.to_string(),
@@ -192,13 +231,18 @@ fn verify(file: &File, id: SnapshotId) -> Result<Index, Error> {
     Err(Error::BadIndex { id, cause })
 }
 
-fn prune(dir: &Path, in_use: &HashSet<SnapshotId>) -> io::Result<Vec<SnapshotId>> {
+/// Also clears the folder of downloads that a crash cut short.
+fn prune(dir: &Path, in_use: &HashSet<SnapshotId>, ours: &str) -> io::Result<Vec<SnapshotId>> {
     let (mut held, mut idle) = (Vec::new(), Vec::new());
     make_folder(dir)?;
     for entry in fs::read_dir(dir)? {
         let entry = entry?;
-        let id = entry.file_name().to_string_lossy().parse();
-        let (Ok(id), Ok(metadata)) = (id, entry.metadata()) else {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        if name.starts_with(PARTIAL_PREFIX) && !name.starts_with(ours) {
+            // A read-only disk still has indexes to name.
+            let _ = fs::remove_file(entry.path());
+        }
+        let (Ok(id), Ok(metadata)) = (name.parse(), entry.metadata()) else {
             continue;
         };
         held.push(id);
@@ -233,44 +277,4 @@ fn victims(mut idle: Vec<Idle>, mut bytes: u64, mut count: usize) -> Vec<Snapsho
 }
 
 #[cfg(test)]
-mod tests {
-    use std::time::Duration;
-
-    use super::*;
-
-    fn id(number: usize) -> SnapshotId {
-        SnapshotId::of(&number.to_le_bytes())
-    }
-
-    #[test]
-    fn the_longest_idle_go_first() {
-        // Sizes from the oldest to the newest, with room for 3 indexes and 10 bytes.
-        let cases: [(&[u64], &[usize]); 4] = [
-            (&[3, 3, 4], &[]),
-            (&[3, 4, 4], &[0]),
-            (&[1, 1, 1, 1, 1], &[1, 0]),
-            (&[5, 5, 11], &[2]),
-        ];
-        for (sizes, expected) in cases {
-            let idle = sizes.iter().enumerate().map(|(at, &size)| Idle {
-                id: id(at),
-                size,
-                last_use: SystemTime::UNIX_EPOCH + Duration::from_secs(at as u64),
-            });
-            let expected: Vec<_> = expected.iter().copied().map(id).collect();
-            assert_eq!(victims(idle.collect(), 10, 3), expected, "{sizes:?}");
-        }
-    }
-
-    #[tokio::test]
-    async fn only_idle_indexes_and_cut_downloads_are_deleted() {
-        let dir = tempfile::tempdir().unwrap();
-        for name in [id(0).to_string(), id(1).to_string(), "partial-x".into()] {
-            let file = File::create(dir.path().join(name)).unwrap();
-            file.set_len(MAX_IDLE_BYTES + 1).unwrap();
-        }
-        let indexes = Indexes::open(dir.path().to_owned());
-        assert_eq!(indexes.prune([id(1)].into()).await.unwrap(), [id(1)]);
-        assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 1);
-    }
-}
+mod tests;
