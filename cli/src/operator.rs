@@ -53,7 +53,7 @@ pub struct Args {
     #[arg(long, env = "LARDER_DEFAULT_REGION", value_name = "JSON")]
     default_region: Option<RegionFields>,
 
-    /// The container's memory limit. Listings share three quarters of it [default: 4Gi]
+    /// The container's memory limit. Listings and indexes stay within it [default: 4Gi]
     #[arg(long, env = "LARDER_MEMORY_LIMIT", value_name = "SIZE")]
     memory_limit: Option<larder_core::ByteSize>,
 

@@ -53,6 +53,8 @@ impl Context {
     ) -> (Self, mpsc::Receiver<ObjectRef<Dataset>>) {
         let (wake, woken) = mpsc::channel(4096);
         let (catalog, awaited) = (Arc::new(catalog), Arc::new(Awaited::default()));
+        let mut listings = Listings::default();
+        listings.memory = catalog.memory.clone();
         let context = Self {
             gate: Gate::new(client.clone(), policy),
             events: Events::start(client.clone()),
@@ -63,7 +65,7 @@ impl Context {
             store_paths: Vec::new(),
             caches: Caches::default(),
             peers: RwLock::default(),
-            listings: Listings::default(),
+            listings,
             client,
             datasets,
             catalog,

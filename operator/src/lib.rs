@@ -149,7 +149,10 @@ async fn lead(
     metrics.leader.set(1);
     let trust = Trust::establish(&client, config).await?;
     let (identity, signer) = (trust.server_identity()?, trust.signer()?);
-    let catalog = Catalog::open(&config.catalog_dir).await?;
+    let mut catalog = Catalog::open(&config.catalog_dir).await?;
+    if let Some(limit) = options.memory_limit {
+        catalog.memory = listing::Pool::within(limit);
+    }
     let controller = dataset::controller(&client);
     let (mut cx, woken) = Context::new(
         client,
@@ -159,9 +162,6 @@ async fn lead(
         metrics,
     );
     cx.store_paths.clone_from(&options.store_paths);
-    if let Some(limit) = options.memory_limit {
-        cx.listings.memory = listing::Pool::within(limit);
-    }
     let cx = Arc::new(cx);
     // These take a Dataset that is not in the store to be deleted, so they wait for it to fill.
     let readers = async {

@@ -13,7 +13,7 @@ use tokio::task::spawn_blocking;
 
 use super::{Catalog, Key, Shelf};
 
-/// A layout keeps its index mapped.
+/// A layout holds its whole index in memory.
 const KEPT_UNUSED: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
@@ -61,13 +61,14 @@ impl Layouts {
         None
     }
 
-    /// Waits for the layout, and does not keep it.
+    /// Waits for the layout, and does not keep it. None too while others fill the memory.
     pub async fn load(&self, key: Key) -> Option<Arc<Layout>> {
         let kept = || self.0.entries.lock().get(&key)?.1.clone();
         if let Some(layout) = kept() {
             return Some(layout);
         }
         let _turn = self.0.builds.acquire().await;
+        self.0.catalog.has_room_for(key).then_some(())?;
         let index = self.0.catalog.load(key).await?;
         spawn_blocking(|| Arc::new(Layout::new(index))).await.ok()
     }

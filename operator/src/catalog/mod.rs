@@ -3,7 +3,7 @@
 mod collect;
 mod key;
 mod layouts;
-mod mapped;
+mod loaded;
 mod recovery;
 pub mod restore;
 #[cfg(test)]
@@ -24,6 +24,7 @@ pub use layouts::Layouts;
 pub use recovery::Recovery;
 
 use crate::Error;
+use crate::listing::Pool;
 
 /// The folder's name is the version of its layout.
 const LAYOUT: &str = "indexes-v1";
@@ -32,8 +33,9 @@ const PARTIAL: &str = "partial-";
 pub struct Catalog {
     dir: PathBuf,
     entries: Mutex<HashMap<Key, Entry>>,
-    /// Checking an index reads all of it.
+    /// Checking an index takes all of it into memory.
     checks: Semaphore,
+    pub memory: Pool,
 }
 
 struct Entry {
@@ -57,6 +59,7 @@ impl Catalog {
         Ok(Self {
             entries: Mutex::new(entries.map_err(|error| Error::Catalog(dir.clone(), error))?),
             checks: Semaphore::new(2),
+            memory: Pool::default(),
             dir,
         })
     }
@@ -113,7 +116,7 @@ impl Catalog {
         Some((file, size))
     }
 
-    /// The whole index, checked and mapped.
+    /// The whole index, checked and in memory.
     pub async fn load(&self, key: Key) -> Option<Index> {
         self.touch(key, Instant::now()).then_some(())?;
         let index = self.verify(key).await;
@@ -122,6 +125,12 @@ impl Catalog {
             self.entries.lock().remove(&key);
         }
         index
+    }
+
+    /// Whether the index fits beside the memory that cannot be had back.
+    fn has_room_for(&self, key: Key) -> bool {
+        let size = self.entries.lock().get(&key).map_or(0, |entry| entry.size);
+        self.memory.could_hold(size)
     }
 
     /// Has the file checked again before its next use.
@@ -168,9 +177,9 @@ impl Catalog {
 
     async fn verify(&self, key: Key) -> Option<Index> {
         let _turn = self.checks.acquire().await;
-        let path = self.path(key);
+        let (path, memory) = (self.path(key), self.memory.clone());
         let checked = spawn_blocking(move || {
-            let index = mapped::open(&path)?;
+            let index = loaded::open(&path, &memory)?;
             let sound = index.filter(|index| index.id() == key.id);
             if sound.is_none() {
                 let _ = std::fs::remove_file(&path);

@@ -62,3 +62,18 @@ async fn an_index_leaves_the_disk_only_once_nothing_names_it() {
     catalog.collect(now + day * 2).await;
     assert!(!catalog.path(key).exists());
 }
+
+#[tokio::test]
+async fn an_index_in_use_outlasts_its_file_and_counts_as_memory() {
+    let root = tempfile::tempdir().unwrap();
+    let (mut catalog, key) = with_one_index(root.path()).await;
+    let bytes = index(3).as_bytes().clone();
+    catalog.memory = Pool::within(larder_core::ByteSize::new(2 * bytes.len() as u64));
+    let loaded = catalog.load(key).await.unwrap();
+    // Reading a mapping of it would now raise SIGBUS, as a bad sector does.
+    std::fs::write(catalog.path(key), "").unwrap();
+    assert_eq!(*loaded.as_bytes(), bytes);
+    assert!(!catalog.has_room_for(key));
+    drop(loaded);
+    assert!(catalog.has_room_for(key));
+}

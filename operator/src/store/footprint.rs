@@ -52,10 +52,12 @@ pub struct Footprint {
     pub selection: Selection,
     /// The index, then the blocks in the order of their entries.
     pub pieces: Vec<Piece>,
+    /// Its part of the operator's memory.
+    pub room: Option<crate::listing::Account>,
 }
 
 impl Footprint {
-    /// About the most that [`Self::new`] takes. One huge file makes many blocks of a tiny index.
+    /// About what it and the books of its blocks take. One huge file makes many blocks of a tiny index.
     pub fn memory(layout: &Layout, selection: &Selection) -> u64 {
         let ranges = selection.ranges().iter();
         let files = ranges.flat_map(|range| layout.index().files(range.clone()));
@@ -77,7 +79,11 @@ impl Footprint {
         });
         let mut pieces: Vec<_> = [index].into_iter().chain(blocks).collect();
         pieces.shrink_to_fit();
-        Self { selection, pieces }
+        Self {
+            selection,
+            pieces,
+            room: None,
+        }
     }
 
     /// The most pieces, up to `limit`, that a lease can name: it names whole files.

@@ -290,11 +290,13 @@ async fn measure(cx: Arc<Context>, subject: Subject) -> Done {
     let selection = selection.unwrap_or_else(|| Selection::all(layout.index()));
     let memory = cx.listings.memory.clone();
     let footprint = spawn_blocking(move || {
-        let Some(_room) = memory.hold(Footprint::memory(&layout, &selection)) else {
+        let Some(room) = memory.keep(Footprint::memory(&layout, &selection)) else {
             tracing::warn!(%key, "a snapshot has too many blocks for the operator's memory, and gets no room in the store");
             return None;
         };
-        Some(Footprint::new(&layout, selection))
+        let mut footprint = Footprint::new(&layout, selection);
+        footprint.room = Some(room);
+        Some(footprint)
     });
     Done::Measured(subject, footprint.await.ok().flatten())
 }

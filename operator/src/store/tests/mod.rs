@@ -42,5 +42,9 @@ pub fn footprint(snapshot: u8, blocks: Range<u32>) -> Arc<Footprint> {
     let selection = Selection::from_ranges(Some(EntryId::ROOT..EntryId(blocks.end + 1)));
     let blocks = blocks.map(|it| piece(Name::Block([it.into(); 3]), it + 1));
     let pieces = [index].into_iter().chain(blocks).collect();
-    Arc::new(Footprint { selection, pieces })
+    Arc::new(Footprint {
+        selection,
+        pieces,
+        room: None,
+    })
 }

@@ -14,6 +14,8 @@ use crate::trouble::{Reason, Trouble};
 pub const DEFAULT_LIMIT: ByteSize = ByteSize::new(4 << 30);
 /// A listing within this part of the pool is small. No more than this many run at once.
 const SHARES: u64 = 64;
+/// For all the operator's other work. A listing takes half of its charge only at its very end.
+const LEAST_RESERVE: u64 = 128 << 20;
 const ADVICE: &str = "raise the chart value operator.resources.limits.memory";
 
 #[derive(Clone)]
@@ -35,6 +37,8 @@ struct Row {
     is_suspect: bool,
     /// Its memory cannot be had back by stopping it.
     is_fixed: bool,
+    /// It stays for as long as its Dataset is in use.
+    is_lasting: bool,
     /// Why it must stop.
     refusal: Option<Trouble>,
     refused: Arc<Notify>,
@@ -54,10 +58,12 @@ impl Default for Pool {
 }
 
 impl Pool {
-    /// A quarter of the process's limit is left for all its other work.
+    /// Nearly all of the process's limit, so that hardly a listing is refused that would have fitted.
     pub fn within(limit: ByteSize) -> Self {
+        let limit = limit.bytes();
+        let reserve = (limit / 16).max(LEAST_RESERVE).min(limit / 4);
         Self {
-            bytes: limit.bytes() / 4 * 3,
+            bytes: limit - reserve,
             books: Arc::default(),
         }
     }
@@ -87,9 +93,34 @@ impl Pool {
         Some(account)
     }
 
+    /// The same for what stays. All such have half of the pool, so that listings go on.
+    pub fn keep(&self, bytes: u64) -> Option<Account> {
+        let account = self.hold(bytes)?;
+        account.change(|row| row.is_lasting = true);
+        (self.total(|row| row.is_lasting) <= self.bytes / 2).then_some(account)
+    }
+
+    /// Room that listings must give way for. None if it is more than the whole pool.
+    pub fn seize(&self, bytes: u64) -> Option<Account> {
+        let account = (bytes <= self.most()).then(|| self.open(false))?;
+        account.finishing();
+        account.take(bytes).ok().map(|()| account)
+    }
+
+    /// Whether there would be room, if every listing gave way.
+    pub fn could_hold(&self, bytes: u64) -> bool {
+        self.total(|row| row.is_fixed).saturating_add(bytes) <= self.most()
+    }
+
+    fn total(&self, counts: impl Fn(&Row) -> bool) -> u64 {
+        let books = self.books.lock();
+        let rows = books.rows.values().filter(|row| counts(row));
+        rows.fold(0, |sum, row| sum.saturating_add(row.bytes))
+    }
+
     /// The most for one listing. The rest lets small ones pass while it cannot be stopped.
     fn most(&self) -> u64 {
-        self.bytes / 8 * 7
+        self.bytes - self.bytes / SHARES
     }
 
     /// Large before small, suspect before sound, and young before old: so the oldest sound listing
@@ -109,6 +140,12 @@ impl Row {
     fn refuse(&mut self, reason: Reason, message: String) {
         (self.refusal).get_or_insert_with(|| Trouble::new(reason, message));
         self.refused.notify_one();
+    }
+}
+
+impl std::fmt::Debug for Account {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Account({})", self.number)
     }
 }
 
@@ -184,67 +221,4 @@ impl Drop for Account {
 }
 
 #[cfg(test)]
-mod tests {
-    use larder_core::PathFilter;
-    use larder_core::index::{IndexBuilder, Listed};
-
-    use super::*;
-
-    const MIB: u64 = 1 << 20;
-
-    #[test]
-    fn the_large_the_suspect_and_the_young_give_way_first() {
-        const NO: Option<Reason> = None;
-        const DEFERRED: Option<Reason> = Some(Reason::ListingDeferred);
-        // Oldest first, each with its mebibytes and its kind. The pool has 3,072.
-        for (listings, expected) in [
-            ([(1000, ""), (1000, ""), (1000, "")], [NO, NO, NO]),
-            ([(1000, ""), (2050, ""), (40, "")], [NO, DEFERRED, NO]),
-            ([(2050, ""), (1000, ""), (40, "")], [NO, DEFERRED, NO]),
-            ([(1000, "suspect"), (2500, ""), (1, "")], [DEFERRED, NO, NO]),
-            ([(2050, ""), (1000, "fixed"), (40, "")], [DEFERRED, NO, NO]),
-            (
-                [(1, ""), (2700, ""), (1, "")],
-                [NO, Some(Reason::TooLarge), NO],
-            ),
-        ] {
-            let pool = Pool::default();
-            let accounts = listings.map(|(size, kind)| {
-                let account = pool.open(kind == "suspect");
-                assert_eq!(
-                    account.take(size * MIB).is_ok(),
-                    account.refusal().is_none()
-                );
-                if kind == "fixed" {
-                    account.finishing();
-                }
-                account
-            });
-            let reasons = accounts.map(|it| it.refusal().map(|it| it.reason));
-            assert_eq!(reasons, expected, "{listings:?}");
-            assert!(pool.books.lock().rows.is_empty());
-        }
-    }
-
-    #[test]
-    fn ten_million_files_with_keys_of_60_bytes_fit_the_default_chart() {
-        let values = include_str!("../../../charts/larder/values.yaml");
-        let limit = values.split_once("limits:\n      memory: ").unwrap().1;
-        assert_eq!(limit.lines().next().unwrap().parse(), Ok(DEFAULT_LIMIT));
-        // The worst kind: names that share nothing, with multipart ETags.
-        let mut builder = IndexBuilder::new(PathFilter::default());
-        for number in 0..1000u32 {
-            let hex = blake3::hash(&number.to_le_bytes()).to_hex();
-            let listed = Listed {
-                path: hex[..60].as_bytes(),
-                size: 1 << 25,
-                mtime: 1_800_000_000,
-                version: &format!("{}-12", &hex[32..]),
-            };
-            builder.add(listed).unwrap();
-        }
-        let pages = 64 * 2 * MIB;
-        let all = builder.peak_memory() * 10_000 + pages;
-        assert!(Pool::default().hold(all).is_some(), "{all}");
-    }
-}
+mod tests;
