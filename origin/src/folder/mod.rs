@@ -8,7 +8,10 @@ mod walk;
 
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
+
+use tokio::sync::Semaphore;
 
 pub(crate) use self::read::Read;
 use self::root::Root;
@@ -20,10 +23,13 @@ const OPEN_TIMEOUT: Duration = Duration::from_secs(8);
 const REOPEN_TIMEOUT: Duration = Duration::from_millis(500);
 /// A network file system can hang for ever. Its thread does too, but not its caller.
 const STALL_TIMEOUT: Duration = Duration::from_secs(60);
+/// So many threads at most, since the cache needs the same pool while this folder hangs.
+const MAX_READERS: usize = 64;
 
 pub(crate) struct Folder {
     pub url: SourceUrl,
     root: Root,
+    readers: Arc<Semaphore>,
 }
 
 impl Folder {
@@ -43,7 +49,12 @@ impl Folder {
         let root = resolved
             .map_err(|_| stalled(&path))?
             .map_err(Error::interrupted)??;
-        Ok(Self { url, root })
+        Ok(Self::at(root, url))
+    }
+
+    fn at(root: Root, url: SourceUrl) -> Self {
+        let readers = Arc::new(Semaphore::new(MAX_READERS));
+        Self { url, root, readers }
     }
 
     /// A folder that does not open now is taken to be where its URL says, with no link on the way.
@@ -51,10 +62,7 @@ impl Folder {
         let url = spec.url.clone();
         match tokio::time::timeout(REOPEN_TIMEOUT, Self::open(spec, credentials)).await {
             Ok(Ok(folder)) => folder,
-            _ => Self {
-                root: Root(url.folder().unwrap_or_default()),
-                url,
-            },
+            _ => Self::at(Root(url.folder().unwrap_or_default()), url),
         }
     }
 }

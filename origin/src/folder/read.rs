@@ -13,7 +13,7 @@ use bytes::Bytes;
 
 use super::root::version;
 use super::{Folder, STALL_TIMEOUT, failed, is_gone, stalled};
-use crate::{Error, ObjectRef};
+use crate::{Error, ErrorKind, ObjectRef};
 
 pub(super) const CHUNK: u64 = 1 << 20;
 
@@ -51,7 +51,14 @@ impl Read {
             self.wanted.start,
             CHUNK.min(self.wanted.end - self.wanted.start),
         );
-        let reading = tokio::task::spawn_blocking(move || target.read(file, at, len as usize));
+        let reading = async move {
+            let turn = target.folder.readers.clone().acquire_owned().await;
+            let read = move || {
+                let _turn = turn;
+                target.read(file, at, len as usize)
+            };
+            tokio::task::spawn_blocking(read).await
+        };
         let done = tokio::time::timeout(STALL_TIMEOUT, reading).await;
         let (file, bytes) = done
             .map_err(|_| stalled(&self.target.path()))?
@@ -93,9 +100,16 @@ impl Target {
             return failed(&self.path(), error);
         }
         let root = &self.folder.root;
-        match root.open_folder(b"") {
-            Ok(_) => self.changed("was deleted or replaced"),
-            // Its file system may come back.
+        // Its file system may come back, to a missing folder or to an empty mount point.
+        match root.is_empty() {
+            Ok(false) => self.changed("was deleted or replaced"),
+            Ok(true) => {
+                let message = format!(
+                    "the folder {:?} is empty now. Mount its file system again, or put its files back.",
+                    root.0
+                );
+                Error::new(ErrorKind::NotFound, message)
+            }
             Err(error) => failed(&root.0, &error),
         }
     }

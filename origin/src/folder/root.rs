@@ -10,7 +10,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
-use rustix::fs::{FileType, Mode, OFlags, Stat, openat};
+use rustix::fs::{Dir, FileType, Mode, OFlags, Stat, openat};
 use rustix::io::Errno;
 
 /// An absolute path. If it has a link in it, nothing opens.
@@ -23,6 +23,15 @@ impl Root {
 
     pub fn open_folder(&self, path: &[u8]) -> io::Result<OwnedFd> {
         self.open(&self.join(path), OFlags::RDONLY | OFlags::DIRECTORY)
+    }
+
+    pub fn is_empty(&self) -> io::Result<bool> {
+        for entry in Dir::new(self.open_folder(b"")?)? {
+            if !matches!(entry?.file_name().to_bytes(), b"." | b"..") {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// A regular file, or a link to one under the root. Anything else is not found.

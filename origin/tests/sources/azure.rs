@@ -160,7 +160,7 @@ async fn each_kind_of_key_works_and_each_mistake_is_named() {
     )
     .await;
     assert_fails(
-        take("az://data", account_key("not base64")),
+        take("az://data", account_key("?no such key?")),
         Denied,
         &["base64"],
     )

@@ -198,3 +198,17 @@ async fn what_the_lister_may_not_read_fails_the_listing_unless_it_is_unwanted() 
     list("open/**", &[]).await.unwrap();
     chmod("closed", 0o755);
 }
+
+#[tokio::test]
+async fn an_empty_mount_point_is_an_outage_and_not_a_deletion() {
+    let (_top, root) = root_with(&["x", "y"]);
+    let (snapshot, away) = (take(&root).await.unwrap(), root.with_file_name("away"));
+    fs::rename(&root, &away).unwrap();
+    fs::create_dir(&root).unwrap();
+    let not_found = larder_origin::ErrorKind::NotFound;
+    assert_fails(snapshot.read("x"), not_found, &["is empty", "Mount"]).await;
+    fs::rename(&away, &root).unwrap();
+    assert_eq!(snapshot.read("x").await.unwrap(), b"x");
+    fs::remove_file(root.join("x")).unwrap();
+    assert_fails(snapshot.read("x"), Changed, &["was deleted"]).await;
+}
