@@ -13,6 +13,7 @@ mod prefetch;
 mod signals;
 mod tuning;
 
+use std::mem::ManuallyDrop;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -94,7 +95,8 @@ fn start(command: Command) -> anyhow::Result<ExitCode> {
 }
 
 fn run(command: Command, parent: Option<&'static Parent>) -> anyhow::Result<()> {
-    let runtime = tokio::runtime::Runtime::new()?;
+    // A panic must not drop it. That would fail the reads in flight, which the next worker can answer.
+    let runtime = ManuallyDrop::new(tokio::runtime::Runtime::new()?);
     runtime.spawn(async move {
         while let Some(parent) = parent {
             parent.beat();
@@ -116,6 +118,6 @@ fn run(command: Command, parent: Option<&'static Parent>) -> anyhow::Result<()> 
             }
         }
     });
-    runtime.shutdown_timeout(SHUTDOWN_LIMIT);
+    ManuallyDrop::into_inner(runtime).shutdown_timeout(SHUTDOWN_LIMIT);
     result
 }

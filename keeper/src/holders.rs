@@ -12,7 +12,7 @@ use std::time::Duration;
 use parking_lot::{Condvar, Mutex};
 use rustix::net::SendFlags;
 
-use crate::keeper_link::{self, Greeting, KeeperLink};
+use crate::keeper_link::{self, GREETING_LIMIT, Greeting, KeeperLink};
 use crate::store::Store;
 use crate::wire::{self, Kind};
 use crate::{Parcel, Parent, sealed};
@@ -60,6 +60,11 @@ impl Holders {
     /// From then on both are given every change, and a keeper that comes later is given everything.
     /// Call it once in a process. It blocks.
     pub fn connect(keeper_socket: Option<&Path>) -> Self {
+        Self::connect_patiently(keeper_socket, || false)
+    }
+
+    /// The same, but it waits for a keeper that does not answer for as long as `is_needed`.
+    pub fn connect_patiently(keeper_socket: Option<&Path>, is_needed: impl Fn() -> bool) -> Self {
         let mut holders = Self {
             parent: Parent::get(),
             ..Self::default()
@@ -75,7 +80,7 @@ impl Holders {
         let is_whole = held.0.remove(WHOLE).is_some();
         let mut greeting = keeper_socket
             .filter(|_| !is_whole)
-            .and_then(keeper_link::take_back);
+            .and_then(|path| keeper_link::take_back(path, GREETING_LIMIT, is_needed));
         if let Some(greeting) = &mut greeting {
             held.0.append(&mut greeting.held.0);
         }
@@ -156,6 +161,11 @@ impl Holders {
         let mut bytes = vec![0; file.metadata().ok()?.len().try_into().ok()?];
         file.read_exact_at(&mut bytes, 0).ok()?;
         Some(bytes)
+    }
+
+    /// Whether it was told of a keeper, which may be away.
+    pub fn expects_keeper(&self) -> bool {
+        self.bell.is_some()
     }
 
     /// Whether the keeper has everything now.

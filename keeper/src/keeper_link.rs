@@ -17,7 +17,8 @@ use crate::store::Store;
 use crate::wire::{self, Kind, Link, readable};
 
 /// How long a keeper that listens may take to give back what it has.
-const GREETING_LIMIT: Duration = Duration::from_secs(10);
+pub const GREETING_LIMIT: Duration = Duration::from_secs(10);
+const MAX_HANGUPS: u32 = 3;
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct Greeting {
@@ -25,35 +26,46 @@ pub struct Greeting {
     pub held: Store,
 }
 
-fn dial(path: &Path) -> io::Result<Greeting> {
+fn dial(path: &Path, limit: Duration) -> io::Result<Greeting> {
     let socket = wire::socket()?;
-    set_socket_timeout(&socket, Timeout::Send, Some(GREETING_LIMIT))?;
-    rustix::net::connect(&socket, &SocketAddrUnix::new(path)?)?;
+    set_socket_timeout(&socket, Timeout::Send, Some(limit))?;
+    let address = SocketAddrUnix::new(path)?;
+    rustix::io::retry_on_intr(|| rustix::net::connect(&socket, &address))?;
     let link = Link::with_own_user(socket)?;
-    link.limit(Timeout::Recv, Some(GREETING_LIMIT))?;
+    link.limit(Timeout::Recv, Some(limit))?;
     let held = Store::take(&link)?;
     link.limit(Timeout::Recv, None)?;
     link.limit(Timeout::Send, None)?;
     Ok(Greeting { link, held })
 }
 
-/// Waits while an earlier daemon still runs: two must never serve one mount.
-pub fn take_back(path: &Path) -> Option<Greeting> {
-    let mut has_waited = false;
+/// Waits while an earlier daemon still runs: two must never serve one mount. Waits for a frozen
+/// keeper too while `is_needed`: to start without it would end the mounts that only it holds.
+pub fn take_back(path: &Path, limit: Duration, is_needed: impl Fn() -> bool) -> Option<Greeting> {
+    let (mut has_waited, mut hangups) = (false, 0);
     loop {
-        match dial(path) {
+        let error = match dial(path, limit) {
             Ok(greeting) => return Some(greeting),
-            Err(error) if error.kind() == ErrorKind::ResourceBusy => {
+            Err(error) => error,
+        };
+        match error.kind() {
+            ErrorKind::ResourceBusy => {
                 if !std::mem::replace(&mut has_waited, true) {
                     tracing::info!("waiting for this node's earlier daemon to end");
                 }
-                std::thread::sleep(RETRY_INTERVAL);
             }
-            Err(error) => {
+            ErrorKind::WouldBlock if is_needed() => tracing::warn!(
+                "reads wait, as the keeper holds this node's mounts and does not answer. \
+                 Thaw it, or delete its pod to give those mounts up"
+            ),
+            // It hangs up on a worker that stalls, and still has everything.
+            ErrorKind::UnexpectedEof if hangups < MAX_HANGUPS => hangups += 1,
+            _ => {
                 tracing::warn!("starting without the keeper at {path:?}: {error}");
                 return None;
             }
         }
+        std::thread::sleep(RETRY_INTERVAL);
     }
 }
 
@@ -67,7 +79,10 @@ pub struct KeeperLink {
 impl KeeperLink {
     pub fn run(self, mut first: Option<Greeting>) {
         loop {
-            if let Some(greeting) = first.take().or_else(|| dial(&self.path).ok()) {
+            if let Some(greeting) = first
+                .take()
+                .or_else(|| dial(&self.path, GREETING_LIMIT).ok())
+            {
                 let Err(error) = self.mirror(greeting) else {
                     return;
                 };

@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitCode, ExitStatus};
 
 use rustix::io::FdFlags;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, setrlimit};
 
 use crate::process::{STOPPING, Signals, raise_open_file_limit};
 use crate::restart::{Next, Restarts};
@@ -26,6 +26,7 @@ struct Supervisor {
 /// Returns when a worker has ended for good, with its exit code. The process must have one thread.
 pub fn supervise() -> io::Result<ExitCode> {
     raise_open_file_limit();
+    forbid_core_dumps();
     let mut parent = Supervisor {
         signals: Signals::catch(STOPPING.into_iter().chain([Signal::CHILD]))?,
         store: Store::default(),
@@ -46,6 +47,16 @@ pub fn supervise() -> io::Result<ExitCode> {
         tracing::warn!("the worker ended ({status}). Another takes over");
         parent.hear_signals();
         readable([parent.signals.as_fd()], Some(pause))?;
+    }
+}
+
+/// A worker's dump would put credentials on a disk, and readers would wait until it is written.
+fn forbid_core_dumps() {
+    let maximum = getrlimit(Resource::Core).maximum;
+    // Not 0, which the kernel ignores where dumps go to a program.
+    let current = Some(maximum.unwrap_or(1).min(1));
+    if let Err(errno) = setrlimit(Resource::Core, Rlimit { current, maximum }) {
+        tracing::warn!(%errno, "cannot turn core dumps off");
     }
 }
 

@@ -8,6 +8,7 @@ use std::time::Duration;
 use larder_testbed::holds_within;
 use tempfile::TempDir;
 
+use crate::keeper_link::take_back;
 use crate::store::Store;
 use crate::wire::{self, Kind, Link};
 use crate::{Holders, Parcel};
@@ -104,6 +105,28 @@ fn a_late_keeper_drops_what_is_stale_and_a_frozen_one_holds_up_nothing() {
     while held.0.len() < 1001 {
         held.hear(&link).unwrap();
     }
+}
+
+#[test]
+fn a_keeper_that_is_needed_is_waited_for_when_it_is_frozen_or_hangs_up() {
+    let (_folder, socket) = socket();
+    let (listener, limit) = (listen(&socket), Duration::from_millis(20));
+    let accept = || Link(rustix::net::accept(&listener).unwrap());
+    assert!(take_back(&socket, limit, || false).is_none());
+    drop(accept());
+
+    let (asked, has_timed_out) = std::sync::mpsc::channel();
+    let worker = spawn(move || take_back(&socket, limit, || asked.send(()).is_ok()));
+    has_timed_out.recv().unwrap();
+    drop(accept());
+    drop(accept());
+    let held = Store([("mount".into(), Parcel::default())].into());
+    rustix::io::ioctl_fionbio(&listener, true).unwrap();
+    wait(|| {
+        let _ = rustix::net::accept(&listener).map(|it| held.give(&Link(it)));
+        worker.is_finished()
+    });
+    assert!(worker.join().unwrap().unwrap().held.0.contains_key("mount"));
 }
 
 #[test]

@@ -298,6 +298,22 @@ fn a_prefetch_that_a_kill_cuts_short_is_asked_for_again() {
     assert_eq!(bucket.epoch(&mount, 1), 0);
 }
 
+#[test]
+fn a_worker_that_aborts_dumps_no_core_and_is_replaced() {
+    let bucket = Bucket::new(1, 10);
+    let mut mount = bucket.command().start();
+    let worker = mount.pid();
+    let limits = std::fs::read_to_string(format!("/proc/{worker}/limits")).unwrap();
+    let limit = limits.split_once("Max core file size").unwrap().1;
+    let limit: Vec<_> = limit.split_whitespace().take(2).collect();
+    assert!(matches!(limit[..], ["1", _] | ["0", "0"]), "{limit:?}");
+    kill_process(Pid::from_raw(worker as i32).unwrap(), Signal::ABORT).unwrap();
+    wait_until(DEADLINE, || mount.stderr().contains("SIGABRT"));
+    bucket.check(mount.path(), 0);
+    assert!(!mount.stderr().contains("core dumped"));
+    assert!(mount.terminate().status.success());
+}
+
 const READER: &str = "
 import mmap, os, signal, sys
 signal.signal(signal.SIGUSR1, lambda *_: None)
