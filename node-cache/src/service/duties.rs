@@ -15,9 +15,11 @@ use tokio::time::sleep;
 use super::parcel::Parcel;
 use super::tasks::Tasks;
 use super::{Context, tiers};
+use crate::tier::Truce;
 
 const REVIEW_INTERVAL: Duration = Duration::from_millis(250);
 const TRIM_INTERVAL: Duration = Duration::from_secs(3);
+const MAX_TRUCE: Duration = Duration::from_secs(600);
 
 pub struct Duties {
     cx: Arc<Context>,
@@ -31,21 +33,33 @@ struct State {
     rules: Option<Rules>,
     /// As a Plan last gave them in full.
     peers: Option<Peers>,
+    /// The last daemon's, until it is followed.
+    inherited: Option<saved::Duties>,
+    /// Until its Tasks have counted, the tiers take the bytes that those kept for ordinary cache.
+    truces: Vec<Truce>,
 }
 
 impl Duties {
     pub fn new(cx: Arc<Context>) -> Self {
-        let state = Mutex::default();
         let parcel = Parcel::new(&cx.node.options.holders, "service/duties");
+        let inherited: Option<saved::Duties> = parcel.load(saved::unpack);
+        let tiers = cx.node.tiers().filter(|_| inherited.is_some());
+        let state = Mutex::new(State {
+            truces: tiers.map(|(_, tier)| tier.truce()).collect(),
+            inherited,
+            ..State::default()
+        });
         Self { cx, state, parcel }
     }
 
     /// Follows the Plan that the last daemon followed.
     pub async fn resume(&self) {
-        let saved::Duties { plan, grants } = self.parcel.load(saved::unpack).unwrap_or_default();
+        let inherited = self.state.lock().inherited.clone();
+        let saved::Duties { plan, grants } = inherited.unwrap_or_default();
         if let Some(plan) = plan {
             self.follow(plan, &grants, Instant::now()).await;
         }
+        self.state.lock().inherited = None;
     }
 
     /// `sent` is from before the report that `plan` answers was put together.
@@ -83,7 +97,8 @@ impl Duties {
             .node
             .set_hydration_rate(plan.hydration_bytes_per_second);
         let mut state = self.state.lock();
-        state.tasks.follow(&self.cx, plan.tasks, grants);
+        let is_resumed = state.inherited.is_some();
+        state.tasks.follow(&self.cx, plan.tasks, grants, is_resumed);
         state.rules = plan.eviction.map(tiers::rules);
     }
 
@@ -103,10 +118,16 @@ impl Duties {
     }
 
     async fn keep_reviewing(&self) -> Infallible {
+        let started = Instant::now();
         loop {
             sleep(REVIEW_INTERVAL).await;
-            if self.state.lock().tasks.review(&self.cx) {
+            let mut state = self.state.lock();
+            if state.tasks.review(&self.cx) {
                 self.cx.outbox.hurry();
+            }
+            let have_counted = || state.inherited.is_none() && state.tasks.have_counted(&self.cx);
+            if !state.truces.is_empty() && (started.elapsed() > MAX_TRUCE || have_counted()) {
+                state.truces.clear();
             }
         }
     }

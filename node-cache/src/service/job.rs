@@ -36,14 +36,14 @@ enum Stage {
 }
 
 impl Job {
-    pub fn start(cx: &Arc<Context>, key: Key, terms: Terms, work: Work) -> Self {
+    pub fn start(cx: &Arc<Context>, key: Key, terms: Terms, work: Work, is_resumed: bool) -> Self {
         let dataset = format!("{}/{}", key.dataset.namespace, key.dataset.name);
         let span = info_span!("hydration", dataset, snapshot = %key.id);
         let shelf = cx.shelves.for_task(key.snapshot());
         let source = cx.sources.link(key, terms);
         let stage = Stage::Starting;
         let state = Arc::new(Mutex::new(State { work, stage }));
-        let running = run(cx.clone(), source.clone(), shelf, state.clone());
+        let running = run(cx.clone(), source.clone(), shelf, state.clone(), is_resumed);
         Self {
             source,
             state,
@@ -105,10 +105,14 @@ async fn run(
     source: Arc<SourceLink>,
     shelf: shelves::Handle,
     state: Arc<Mutex<State>>,
+    is_resumed: bool,
 ) {
     let mut pause = FIRST_RETRY;
     let (spec, mut problems) = loop {
-        match cx.prepare(&source, &shelf.regional, None, None).await {
+        match cx
+            .prepare(&source, &shelf.regional, None, None, is_resumed)
+            .await
+        {
             Ok(prepared) => break prepared,
             Err(error) => {
                 warn!("trying again in {pause:?}: {error}");

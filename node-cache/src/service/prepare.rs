@@ -20,6 +20,7 @@ impl Context {
         regional: &Regional,
         pod: Option<Pod>,
         left: Option<&LeftMount>,
+        is_resumed: bool,
     ) -> Result<(MountSpec, mpsc::Receiver<Problem>), Error> {
         let key = &link.key;
         let index = async {
@@ -28,7 +29,7 @@ impl Context {
                 None => self.index(key, regional, pod).await,
             }
         };
-        let (source, index) = tokio::try_join!(link.connect(left.is_some()), index)?;
+        let (source, index) = tokio::try_join!(link.connect(is_resumed), index)?;
         let (reporter, problems) = mpsc::channel(MAX_PROBLEMS);
         let spec = MountSpec {
             namespace: key.dataset.namespace.clone(),

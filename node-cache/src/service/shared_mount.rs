@@ -178,7 +178,7 @@ impl Life {
 
     async fn live(&self, pod: Pod) -> Result<(), Error> {
         let (spec, problems) = tokio::select! {
-            parts = self.cx.prepare(&self.source, &self.shelf.regional, Some(pod), None) => parts?,
+            parts = self.cx.prepare(&self.source, &self.shelf.regional, Some(pod), None, false) => parts?,
             () = self.retired.notified() => return Ok(()),
         };
         // A new folder each time, so that a mount never meets its predecessor on the way out.
@@ -214,7 +214,8 @@ impl Life {
         let (started, mut pods, mut last_failure) = (Instant::now(), pods.iter().cycle(), None);
         loop {
             let pod = pods.next().cloned();
-            let preparing = (self.cx).prepare(&self.source, &self.shelf.regional, pod, Some(left));
+            let preparing =
+                (self.cx).prepare(&self.source, &self.shelf.regional, pod, Some(left), true);
             match preparing.await {
                 Err(error) if started.elapsed() < self.source.terms().read_timeout() => {
                     let failure = Some(error.to_string());

@@ -85,7 +85,7 @@ impl Sources {
 }
 
 impl SourceLink {
-    /// A mount that is resumed must serve what is cached, whatever state its source is in.
+    /// A mount or a Task that is resumed must hold on to what is cached, whatever state its source is in.
     pub async fn connect(&self, is_resumed: bool) -> Result<Source, Error> {
         let first = self.terms();
         let credentials = for_origin(&first.credentials);

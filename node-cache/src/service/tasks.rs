@@ -39,12 +39,19 @@ struct Mood {
 }
 
 impl Tasks {
-    pub fn follow(&mut self, cx: &Arc<Context>, orders: Vec<proto::Task>, grants: &[Grant]) {
+    /// `is_resumed` if the orders are those that the last daemon followed.
+    pub fn follow(
+        &mut self,
+        cx: &Arc<Context>,
+        orders: Vec<proto::Task>,
+        grants: &[Grant],
+        is_resumed: bool,
+    ) {
         let mut before = std::mem::take(&mut self.0);
         for order in orders {
             let mut task = before.remove(&order.cache).unwrap_or_default();
             task.order = order;
-            task.obstacle = task.follow(cx, grants).err();
+            task.obstacle = task.follow(cx, grants, is_resumed).err();
             self.0.insert(task.order.cache.clone(), task);
         }
     }
@@ -100,7 +107,12 @@ impl Tasks {
 }
 
 impl Task {
-    fn follow(&mut self, cx: &Arc<Context>, grants: &[Grant]) -> Result<(), Error> {
+    fn follow(
+        &mut self,
+        cx: &Arc<Context>,
+        grants: &[Grant],
+        is_resumed: bool,
+    ) -> Result<(), Error> {
         let snapshot = self.order.snapshot.clone().unwrap_or_default();
         let mut grants = grants.iter().chain(&self.grant);
         self.grant = grants.find(|it| it.dataset == snapshot.dataset).cloned();
@@ -118,7 +130,7 @@ impl Task {
         if self.job.as_ref().is_some_and(fits) {
             return Ok(());
         }
-        let job = Job::start(cx, key, Terms::of(&grant), work);
+        let job = Job::start(cx, key, Terms::of(&grant), work, is_resumed);
         let replaced = self.job.replace(job);
         // If there is a former one still, the one that is replaced has never counted.
         self.former = self.former.take().or(replaced);

@@ -31,15 +31,18 @@ pub fn certify(rig: &Rig, authority: &CertifiedIssuer<'_, KeyPair>, name: &str) 
 }
 
 /// `keeper` holds the Dataset `cats` for a Task, and both are told that it is its one home.
-struct Pair {
-    keeper: Rig,
-    reader: Rig,
+pub struct Pair {
+    pub keeper: Rig,
+    pub reader: Rig,
 }
 
 impl Pair {
     async fn start() -> Self {
-        let authority = authority();
-        let (keeper, reader) = (Rig::peer("keeper").await, Rig::peer("reader").await);
+        Self::with(Rig::peer("reader").await, "reader").await
+    }
+
+    pub async fn with(reader: Rig, name: &str) -> Self {
+        let (authority, keeper) = (authority(), Rig::peer("keeper").await);
         keeper.define("cats", "meow").await;
         reader.operator.script().datasets = keeper.operator.script().datasets.clone();
         let home = proto::Peer {
@@ -47,7 +50,7 @@ impl Pair {
             address: certify(&keeper, &authority, "keeper"),
             zone: String::new(),
         };
-        certify(&reader, &authority, "reader");
+        certify(&reader, &authority, name);
         let task = keeper.task("cats", 1);
         let peers = proto::Peers {
             digest: vec![1],

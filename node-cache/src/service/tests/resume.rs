@@ -14,9 +14,9 @@ use larder_testbed::s3::Fault;
 use prometheus_client::registry::Registry;
 use rustix::mount::mount_bind;
 
-use super::peers::{authority, certify};
+use super::peers::{Pair, authority, certify};
 use super::rig::{Rig, eventually, service_config};
-use super::store::{define, store_at};
+use super::store::{blocks, define, store_at};
 use crate::service::Service;
 use crate::{Node, NodeConfig, Options};
 
@@ -79,7 +79,7 @@ async fn act(role: String) -> ! {
         memory_size: ByteSize::new(16 << 20),
     };
     let options = Options {
-        holders: holders.clone(),
+        holders,
         ..Options::default()
     };
     let node = Node::open_with(config, options, registry).await.unwrap();
@@ -88,7 +88,7 @@ async fn act(role: String) -> ! {
     service.serve_peers(address, "node").await.unwrap();
     let stop = async {
         stop.await.unwrap().unwrap();
-        eventually(|| holders.is_kept());
+        fs::write("stopping", "").unwrap();
     };
     service.run(stop).await.unwrap();
     exit(0)
@@ -211,4 +211,91 @@ async fn when_every_holder_dies_the_pod_is_reported_and_a_new_one_gets_a_fresh_m
     assert_eq!(lost.map(|it| &it.pod_uid).collect::<Vec<_>>(), ["a"]);
     rig.unpublish("a").await;
     assert_eq!(rig.read("b").unwrap(), "meow");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_daemon_that_must_stop_waits_for_a_late_keeper() {
+    let rig = Rig::without_daemon().await;
+    let mut daemon = Process::daemon(&rig);
+    rig.define("cats", "meow").await;
+    rig.publish("a", "cats").await;
+    drop(daemon.0.stdin.take());
+    eventually(|| rig.path("stopping").exists());
+    let _keeper = Process::keeper(&rig);
+    daemon.stop();
+    assert_eq!(rig.mounts(), 1);
+    let _daemon = Process::daemon(&rig);
+    assert_eq!(rig.read("a").unwrap(), "meow");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_mount_whose_index_is_lost_waits_for_the_operator_and_holds_up_no_other() {
+    let mut rig = Rig::without_daemon().await;
+    let (_keeper, daemon) = (Process::keeper(&rig), Process::daemon(&rig));
+    let id = rig.define("cats", "meow").await.to_string();
+    rig.define("dogs", "woof").await;
+    for name in ["cats", "dogs"] {
+        rig.publish(name, name).await;
+    }
+    rig.catch_up();
+    rig.listening.take().unwrap().kill();
+    drop(daemon);
+    // As if it had been too large for memory.
+    let holders = Holders::connect(Some(&rig.kubelet.keeper_socket()));
+    for name in holders.names("fuse/") {
+        let mut parcel = holders.get(&name).unwrap();
+        if parcel.note.ends_with(id.as_bytes()) {
+            parcel.descriptors.pop();
+            holders.put(&name, parcel);
+        }
+    }
+    eventually(|| holders.is_kept());
+    drop(holders);
+    fs::write(rig.path("cache/indexes").join(id), "torn").unwrap();
+
+    let _daemon = Process::daemon(&rig);
+    assert_eq!(rig.read("dogs").unwrap(), "woof");
+    assert_eq!(rig.operator.script().downloads, 2);
+    rig.start_operator();
+    assert_eq!(rig.read("cats").unwrap(), "meow");
+    assert_eq!(rig.operator.script().downloads, 3);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_resumed_mount_reads_from_a_peer_with_neither_operator_nor_source() {
+    let reader = Rig::without_daemon().await;
+    let (_keeper, daemon) = (Process::keeper(&reader), Process::daemon(&reader));
+    let Pair { keeper, mut reader } = Pair::with(reader, "node").await;
+    reader.operator.script().read_timeout_millis = Some(20_000);
+    reader.publish("a", "cats").await;
+    reader.catch_up();
+    reader.listening.take().unwrap().kill();
+    keeper.bucket.on_request(|_| Some(Fault::Status(503)));
+    drop(daemon);
+    let _daemon = Process::daemon(&reader);
+    assert_eq!(reader.read("a").unwrap(), "meow");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_resumed_mount_reads_from_the_store_with_neither_operator_nor_source() {
+    let mut rig = Rig::without_daemon().await;
+    let store = larder_testbed::S3Server::start("store");
+    let (_keeper, daemon) = (Process::keeper(&rig), Process::daemon(&rig));
+    define(&rig, "cats").await;
+    let mut task = rig.task("cats", 1);
+    task.set_tier(proto::Tier::Unspecified);
+    task.fill_slots = std::mem::take(&mut task.keep_slots);
+    rig.plan(|plan| (plan.tasks, plan.store) = (vec![task], store_at(&store, "FIRST")));
+    rig.operator.script().read_timeout_millis = Some(20_000);
+    rig.publish("a", "cats").await;
+    eventually(|| blocks(&store) == 1);
+    rig.catch_up();
+    rig.listening.take().unwrap().kill();
+    rig.bucket.on_request(|_| Some(Fault::Status(503)));
+    drop(daemon);
+    fs::remove_dir_all(rig.path("own-cache")).unwrap();
+    store.reset_counts();
+    let _daemon = Process::daemon(&rig);
+    assert_eq!(rig.read("a").unwrap(), "cats");
+    assert!(store.counts().requests() > 0);
 }

@@ -58,7 +58,7 @@ fn order_fill(rig: &Rig, name: &str) {
     rig.plan(|plan| plan.tasks = vec![task]);
 }
 
-fn blocks(store: &S3Server) -> usize {
+pub fn blocks(store: &S3Server) -> usize {
     let keys = store
         .objects()
         .into_iter()
