@@ -221,11 +221,11 @@ fn a_disk_that_fills_up_fails_no_read_and_stops_hydration() {
     rustix::mount::mount("small", disk.path(), "tmpfs", flags, c"size=200m").unwrap();
     let sizes = ["--disk-size", "150Mi", "--memory-size", "0"];
     let mount = bucket.command().cache_dir(disk.path()).args(sizes).start();
-    let filled = std::fs::write(disk.path().join("other"), vec![1; 200 * MIB]);
+    let filled = std::fs::write(disk.path().join("other"), vec![1; 201 * MIB]);
     rustix::mount::unmount(disk.path(), rustix::mount::UnmountFlags::DETACH).unwrap();
     assert!(filled.is_err());
     (0..100).for_each(|read| bucket.check(mount.path(), read * 277 % 1000));
-    assert!(metric(&mount, "larder_tier_errors_total", &[]) > 0);
+    wait_until(DEADLINE, || mount.stderr().contains(" full"));
     assert!(bucket.server.counts().gets <= 100 + 2 * 128);
 }
 

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use larder_testbed::s3::Shaping;
+use larder_testbed::s3::{Fault, Shaping};
 use larder_testbed::{LarderMount, MountCommand, Wire, free_address, wait_until};
 use rustix::process::Signal;
 use tempfile::NamedTempFile;
@@ -279,4 +279,29 @@ fn wrong_peer_flags_are_refused_with_the_reason() {
         let exited = bucket.command().args(flags).try_start().unwrap_err();
         assert!(exited.stderr.contains(why), "{why}: {}", exited.stderr);
     }
+}
+
+#[test]
+fn what_peers_hold_stays_readable_while_the_source_is_down() {
+    let bucket = Bucket::new(7, 2 * MIB);
+    // So that nothing fetches the last file ahead of its reader.
+    (bucket.server).on_request(|it| it.key.ends_with(b"/6").then_some(Fault::Status(503)));
+    let region = Region::new(&bucket, 2);
+    let start = |node| {
+        let command = region.command(node, PLENTY, &region.addresses);
+        command.args(["--read-timeout", "1m"]).start()
+    };
+    let mounts = [0, 1].map(start);
+    mounts.iter().for_each(|mount| await_peers(mount, 2));
+    region.read(&mounts, |node| (0..6 * (1 - node)).collect());
+    (bucket.server).on_request(|_| Some(Fault::Status(503)));
+    std::thread::scope(|scope| {
+        let (bucket, mount) = (&bucket, &mounts[1]);
+        let cold = scope.spawn(move || bucket.check(mount.path(), 6));
+        wait_until(DEADLINE, || mount.stderr().contains("wait, for up to"));
+        let warm = scope.spawn(move || (0..6).for_each(|it| bucket.check(mount.path(), it)));
+        wait_until(DEADLINE, || warm.is_finished());
+        assert!(!cold.is_finished());
+        bucket.server.heal();
+    });
 }
