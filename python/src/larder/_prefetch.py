@@ -102,11 +102,12 @@ class _Job:
         for path, _, _ in self._wishes:
             if len(path) > _control.LONGEST_PATH:
                 raise self._path_error(errno.ENAMETOOLONG, path)
-        for _ in range(_MAX_ATTEMPTS):
+        for attempts_left in reversed(range(_MAX_ATTEMPTS)):
             lost = self._send()
             if lost is None:
                 return
-        self._take(lost)
+            if not attempts_left:
+                self._take(lost)
 
     def _send(self) -> Answer | None:
         """Returns the refusal if the daemon lost the ticket on the way."""
