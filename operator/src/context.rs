@@ -55,6 +55,8 @@ impl Context {
     ) -> (Self, mpsc::Receiver<ObjectRef<Dataset>>) {
         let (wake, woken) = mpsc::channel(4096);
         let (catalog, awaited) = (Arc::new(catalog), Arc::new(Awaited::default()));
+        let mut listings = Listings::default();
+        listings.memory = catalog.memory.clone();
         let context = Self {
             gate: Gate::new(client.clone(), policy),
             events: Events::start(client.clone()),
@@ -66,7 +68,7 @@ impl Context {
             caches: Caches::default(),
             peers: RwLock::default(),
             folders: Folders::default(),
-            listings: Listings::default(),
+            listings,
             client,
             datasets,
             catalog,

@@ -1,6 +1,7 @@
 //! The daemon in Kubernetes: mounts snapshots for the CSI plugin, as the operator resolves them, and
 //! carries out its Plan. Reads never wait for the operator, so mounted jobs go on without it.
 
+mod disk_jobs;
 mod doctor;
 mod duties;
 mod error;
@@ -28,8 +29,9 @@ use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use larder_keeper::Holders;
 use larder_proto::daemon::daemon_server::DaemonServer;
 use larder_proto::daemon::doctor_server::DoctorServer;
 use larder_proto::layout::KubeletDir;
@@ -39,7 +41,7 @@ use prometheus_client::registry::Registry;
 use tokio::net::UnixListener;
 use tokio_stream::wrappers::UnixListenerStream;
 use tonic::transport::Server;
-use tracing::info;
+use tracing::{info, warn};
 
 use self::duties::Duties;
 pub use self::error::Error;
@@ -57,6 +59,9 @@ use self::volumes::Volumes;
 use crate::Node;
 
 const KEEPER_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// How long a daemon that must stop waits for a keeper. Well within a pod's 30 seconds of grace.
+const KEEPER_PATIENCE: Duration = Duration::from_secs(10);
+const KEEPER_RETRY: Duration = Duration::from_millis(50);
 
 pub struct ServiceConfig {
     pub kubelet: KubeletDir,
@@ -143,14 +148,19 @@ impl Service {
         Ok(())
     }
 
-    /// Serves until `stop`. Then it leaves the pods' mounts to the keeper if that has them, and
-    /// unmounts the rest.
+    /// Serves until `stop`. Then it leaves the pods' mounts to the keeper if that has them or
+    /// comes soon, and unmounts the rest.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<(), Error> {
+        // First, so that no reader evicts what a Task kept.
+        let duties = Duties::new(self.context.clone());
         let volumes = Volumes::new(self.context.clone());
         volumes.resume(self.heirlooms).await;
         let folders = &self.context.folders;
         folders.resume(&self.context, self.left_folders);
-        let duties = Duties::new(self.context.clone());
+        let stop = async {
+            stop.await;
+            await_keeper(&self.context.node.options.holders).await;
+        };
         let reporting = async {
             duties.resume().await;
             sync::run(&self.context, &volumes, &duties, &self.operator_connected).await
@@ -177,6 +187,16 @@ impl Service {
         tokio::join!(volumes.close(), folders.close());
         self.context.node.settle().await;
         result
+    }
+}
+
+async fn await_keeper(holders: &Holders) {
+    let deadline = Instant::now() + KEEPER_PATIENCE;
+    while holders.expects_keeper() && !holders.is_kept() && !holders.names("fuse/").is_empty() {
+        if Instant::now() >= deadline {
+            return warn!("no keeper answers on this node, so its mounts end now");
+        }
+        tokio::time::sleep(KEEPER_RETRY).await;
     }
 }
 
