@@ -14,7 +14,7 @@ use std::thread::{scope, sleep};
 use std::time::Duration;
 
 use fastrand::Rng;
-use larder_testbed::s3::Shaping;
+use larder_testbed::s3::{Fault, Shaping};
 use larder_testbed::{LarderMount, holds_within};
 use tempfile::NamedTempFile;
 
@@ -32,15 +32,14 @@ fn killed_jobs_lose_no_closed_file_and_always_have_a_whole_checkpoint_in_the_buc
     let seed = setting("LARDER_TEST_SEED", 1);
     let jobs = [
         (2, "node", false),
-        (3, "node", false),
-        (2, "node", true),
-        (3, "peer", true),
+        (3, "node", true),
+        (3, "peer", false),
+        (2, "source", true),
     ];
     scope(|threads| {
         for (seed, (size, durability, syncs)) in (seed * 100..).zip(jobs) {
             threads.spawn(move || {
-                let story = Job::new(size, durability, syncs).endure(seed);
-                println!("{size} mounts, {durability}, fsync {syncs}: {story}");
+                Job::new(size, durability, syncs).endure(seed);
             });
         }
     });
@@ -72,6 +71,12 @@ impl Job {
             latency: Duration::from_millis(10),
             bytes_per_second: None,
         });
+        // Requests overtake each other, and some take effect unanswered.
+        folder.server.on_request(|_| match fastrand::u64(..100) {
+            0 => Some(Fault::LoseAnswer),
+            time @ 1..30 => Some(Fault::Stall(Duration::from_millis(time))),
+            _ => None,
+        });
         let node = |place| Node {
             mount: folder
                 .node(place)
@@ -94,12 +99,16 @@ impl Job {
         }
     }
 
+    fn name(&self) -> String {
+        format!("{} mounts, {}", self.nodes.len(), self.durability)
+    }
+
     fn node(&self, place: usize) -> MutexGuard<'_, Node> {
         let node = self.nodes[place].lock();
         node.unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn endure(&self, seed: u64) -> String {
+    fn endure(&self, seed: u64) {
         let mut rng = Rng::with_seed(seed);
         let (killers, mut steps) = (rng.fork(), 0);
         let kills = scope(|threads| {
@@ -121,7 +130,10 @@ impl Job {
         succeeds(flush);
         self.assert_arrived(steps - 1);
         let changes = self.seen.lock().unwrap().changes;
-        format!("{steps} checkpoints, {changes} changes of the bucket, kills of {kills:?}")
+        let name = self.name();
+        println!(
+            "{name}: {steps} checkpoints, {changes} changes of the bucket, kills of {kills:?}"
+        );
     }
 
     /// A kill comes after a seeded amount of progress, which may be none since the last.
@@ -160,7 +172,7 @@ impl Job {
                     ["the coordinator's mount", "a member's mount"][place.min(1)]
                 }
             };
-            println!("killed {kind}, at {place}");
+            println!("{}: killed {kind}, at {place}", self.name());
             *kills.entry(kind).or_default() += 1;
         }
         kills
@@ -238,7 +250,7 @@ impl Job {
         let mut answer = String::new();
         let _ = writeln!(input, "{order}");
         BufReader::new(&mut output).read_line(&mut answer).unwrap();
-        println!("rank {place}: {order}: {}", answer.trim());
+        println!("{}: rank {place}: {order}: {}", self.name(), answer.trim());
         let node = &mut *self.node(place);
         node.is_busy = false;
         if let Some(rank) = node.rank.as_mut().filter(|rank| rank.id() == id) {

@@ -30,8 +30,11 @@ fn random_operations_on_two_mounts_agree_with_a_local_folder_and_reach_the_bucke
         held: Vec::new(),
         errors: BTreeSet::new(),
     };
-    for round in 0..setting("LARDER_TEST_ROUNDS", 8) {
-        (0..100).for_each(|_| run.step(&mut rng));
+    for round in 0..setting("LARDER_TEST_ROUNDS", 6) {
+        (0..70).for_each(|_| run.step(&mut rng));
+        // Not the coordinator's, which would forget the folders' modes and times.
+        mounts[1].kill_worker();
+        (0..30).for_each(|_| run.step(&mut rng));
         while !run.held.is_empty() {
             run.close(0);
         }
@@ -48,6 +51,25 @@ fn random_operations_on_two_mounts_agree_with_a_local_folder_and_reach_the_bucke
         }
     }
     assert!(run.errors.len() >= 5, "met only {:?}", run.errors);
+}
+
+/// Where the two differ, and which the random operations therefore leave out.
+#[test]
+fn a_first_write_fails_if_its_file_was_deleted_or_moved_by_another_node_after_the_open() {
+    let folder = Folder::new(2);
+    let mounts = folder.start::<2>(&[]);
+    let [here, there] = mounts.each_ref().map(|mount| mount.path());
+    let files = ["deleted", "moved"].map(|name| {
+        fs::write(here.join(name), "old").unwrap();
+        File::options().write(true).open(here.join(name)).unwrap()
+    });
+    fs::remove_file(here.join("deleted")).unwrap();
+    fs::rename(there.join("moved"), there.join("away")).unwrap();
+    for mut file in files {
+        let error = file.write(b"new").unwrap_err();
+        assert_eq!(error.kind(), io::ErrorKind::StaleNetworkFileHandle);
+    }
+    assert_eq!(fs::read(here.join("away")).unwrap(), b"old");
 }
 
 #[derive(Debug)]

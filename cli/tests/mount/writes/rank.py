@@ -6,6 +6,7 @@ Every order may be given again after a kill.
 """
 
 import os
+import stat
 import sys
 
 ROOT, POOL = sys.argv[1], os.open(sys.argv[2], os.O_RDONLY)
@@ -31,24 +32,33 @@ def text(path, words, sync):
     save(path, [words.encode()], sync)
 
 
+def exists(path):
+    """`os.path.lexists` would take a dead mount for an empty one."""
+    try:
+        return bool(os.lstat(path))
+    except FileNotFoundError:
+        return False
+
+
 def link(path, target):
-    if not os.path.islink(path):
+    if not exists(path):
         os.symlink(target, path)
 
 
 def rename(path, to):
-    if os.path.lexists(path) or not os.path.lexists(f"{ROOT}/{to}"):
+    if exists(path) or not exists(f"{ROOT}/{to}"):
         os.rename(path, f"{ROOT}/{to}")
 
 
 def remove(path):
     """A folder goes in the order of its listing, as with `shutil.rmtree`."""
-    if os.path.isdir(path):
-        for name in os.listdir(path):
-            os.unlink(f"{path}/{name}")
-        os.rmdir(path)
-    elif os.path.lexists(path):
-        os.unlink(path)
+    if not exists(path):
+        return
+    if not stat.S_ISDIR(os.lstat(path).st_mode):
+        return os.unlink(path)
+    for name in os.listdir(path):
+        os.unlink(f"{path}/{name}")
+    os.rmdir(path)
 
 
 print("ready", flush=True)
