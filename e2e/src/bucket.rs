@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 
 use crate::command::{program, setting};
 use crate::relay::{Fault, Relay, Traffic};
+use crate::{eventually, require};
 
 /// The SHA-256 of each file, by its path.
 pub type Hashes = BTreeMap<String, String>;
@@ -85,6 +86,27 @@ impl Bucket {
     pub fn hashes(&self, filter: &str) -> Hashes {
         let hashing = program("rclone", "hashsum sha256 --download --include").arg(filter);
         parse_hashes(&hashing.arg(self.remote()).run().replace("  ", "  ./"))
+    }
+
+    /// Waits until a folder has these files, and no others.
+    #[track_caller]
+    pub fn await_folder(&self, folder: &str, files: &Hashes) {
+        let within = |(path, hash): (&String, &String)| (format!("{folder}/{path}"), hash.clone());
+        let expected: Hashes = files.iter().map(within).collect();
+        eventually(&format!("the bucket to have {expected:?}"), || {
+            let mut sizes = self.sizes();
+            sizes.retain(|path, _| path.starts_with(&format!("{folder}/")));
+            require(sizes.keys().eq(expected.keys()), format!("{sizes:?}"))?;
+            let found = self.hashes(&format!("/{folder}/**"));
+            require(found == expected, format!("{found:?}"))
+        });
+    }
+
+    pub fn download(&self, folder: &str) -> tempfile::TempDir {
+        let copy = tempfile::tempdir().unwrap();
+        let remote = format!("{}/{folder}", self.remote());
+        program("rclone", "copy").arg(remote).arg(copy.path()).run();
+        copy
     }
 
     fn remote(&self) -> String {

@@ -1,5 +1,7 @@
 //! What befalls a node: its kubelet restarts or stops, it is drained, it reboots.
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
 use crate::command::{kubectl, program, setting};
 use crate::node::Later;
 use crate::{CONTROL_PLANE, Node, eventually, release, require};
@@ -43,11 +45,20 @@ impl Node {
 
     /// Cuts the power and turns it on again. Returns as the node boots.
     pub fn reboot(self) {
+        self.reboot_after(|| {});
+    }
+
+    /// As `reboot`, with the power off while `meanwhile` runs.
+    pub fn reboot_after(self, meanwhile: impl FnOnce()) {
+        // Later tests need the node, even if this one fails.
+        let meanwhile = || catch_unwind(AssertUnwindSafe(meanwhile));
         let engine = setting("LARDER_ENGINE");
         let engine = |words: &str| program(&engine, words).arg(self.name()).run();
         if setting("LARDER_ENGINE") == "docker" {
-            engine("restart -t 0");
-            return;
+            engine("stop -t 0");
+            let outcome = meanwhile();
+            engine("start");
+            return outcome.unwrap_or_else(|panic| resume_unwind(panic));
         }
         // Podman would give the node new addresses, and `e2e/node/create` made its routes.
         let routes = self.sh("ip route | grep '^10.* via '");
@@ -58,6 +69,7 @@ impl Node {
         };
         let [ip, ip6, mac] = ["IPAddress", "GlobalIPv6Address", "MacAddress"].map(of_kind);
         engine("stop -t 0");
+        let outcome = meanwhile();
         engine("network disconnect kind");
         engine(&format!(
             "network connect --ip {ip} --ip6 {ip6} --mac-address {mac} kind"
@@ -66,6 +78,7 @@ impl Node {
         for route in routes.lines() {
             self.sh(&format!("ip route replace {route}"));
         }
+        outcome.unwrap_or_else(|panic| resume_unwind(panic));
     }
 
     /// Waits until the node has neither a mount nor a folder of that pod.

@@ -79,6 +79,16 @@ impl PodSpec {
         self.with(json!({"spec": {"initContainers": [container]}}))
     }
 
+    /// Shows a folder of the node at `/NAME`.
+    pub fn with_host_path(mut self, name: &str, path: &str) -> Self {
+        let volumes = self.0["spec"]["volumes"].as_array_mut().unwrap();
+        volumes.push(json!({"name": name, "hostPath": {"path": path}}));
+        let mount = json!({"name": name, "mountPath": format!("/{name}"), "readOnly": true});
+        let mounts = &mut self.0["spec"]["containers"][0]["volumeMounts"];
+        mounts.as_array_mut().unwrap().push(mount);
+        self
+    }
+
     pub fn sub_path(mut self, path: &str) -> Self {
         self.0["spec"]["containers"][0]["volumeMounts"][0]["subPath"] = json!(path);
         self
@@ -198,7 +208,13 @@ impl Pod<'_> {
     /// Reads every file.
     #[track_caller]
     pub fn hashes(&self) -> Hashes {
-        parse_hashes(&self.sh(HASH_ALL).unwrap())
+        self.hashes_after("true")
+    }
+
+    /// Runs a script, and at once reads every file.
+    #[track_caller]
+    pub fn hashes_after(&self, script: &str) -> Hashes {
+        parse_hashes(&self.sh(&format!("{script} && {HASH_ALL}")).unwrap())
     }
 
     /// Waits until the pod shows that its mount failed with `words`, and returns the event.

@@ -82,7 +82,11 @@ fn the_api_server_refuses_a_spec_that_cannot_work() {
         (json!({"readTimeout": "long"}), "spec.readTimeout"),
         (json!({"readTimeout": "0s"}), "above zero"),
         (json!({"snapshot": "latest"}), "spec.snapshot"),
-        (json!({"access": "ReadWrite"}), "ReadOnly"),
+        (json!({"access": "WriteOnly"}), "ReadOnly"),
+        (
+            json!({"write": {"durability": "Peer"}}),
+            "access: ReadWrite",
+        ),
     ] {
         let manifest = team.dataset_manifest("images", spec.clone());
         let answer = team.kubectl("create -f -").stdin(manifest).attempt();

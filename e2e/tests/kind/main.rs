@@ -4,6 +4,7 @@ mod bad_input;
 mod caches;
 mod gate;
 mod isolation;
+mod live;
 mod peers;
 mod reading;
 mod snapshots;

@@ -4,5 +4,6 @@
 mod daemon;
 mod node_life;
 
+mod pending;
 mod short_chaos;
 mod upgrade;
