@@ -83,7 +83,7 @@ use crate::{DatasetStatus, InvalidValue, Write};
         .message("a ReadWrite Dataset needs credentials; replace anonymous with secretRef"),
     validation = Rule::new("self.access != 'ReadWrite' || !self.source.url.startsWith('file:')")
         .message("a ReadWrite Dataset writes to a bucket; give it an s3://, gs:// or az:// url"),
-    validation = Rule::new("self.access != 'ReadWrite' || self.source.?endpoint.orValue('') == oldSelf.source.?endpoint.orValue('') && self.source.?region.orValue('') == oldSelf.source.?region.orValue('')")
+    validation = Rule::new("self.access != 'ReadWrite' || (has(self.source.endpoint) ? has(oldSelf.source.endpoint) && self.source.endpoint == oldSelf.source.endpoint : !has(oldSelf.source.endpoint)) && (has(self.source.region) ? has(oldSelf.source.region) && self.source.region == oldSelf.source.region : !has(oldSelf.source.region))")
         .message("the endpoint and region of a ReadWrite Dataset cannot change, since files may be on their way there; make another Dataset")
 )]
 pub struct DatasetSpec {

@@ -243,10 +243,7 @@ spec:
             - message: >-
                 the endpoint and region of a ReadWrite Dataset cannot change, since files may
                 be on their way there; make another Dataset
-              rule: >-
-                self.access != 'ReadWrite' || self.source.?endpoint.orValue('') ==
-                oldSelf.source.?endpoint.orValue('') && self.source.?region.orValue('') ==
-                oldSelf.source.?region.orValue('')
+              rule: "self.access != 'ReadWrite' || (has(self.source.endpoint) ? has(oldSelf.source.endpoint) && self.source.endpoint == oldSelf.source.endpoint : !has(oldSelf.source.endpoint)) && (has(self.source.region) ? has(oldSelf.source.region) && self.source.region == oldSelf.source.region : !has(oldSelf.source.region))"
           status:
             description: The current snapshot, and who reads which.
             nullable: true
