@@ -199,10 +199,11 @@ impl Life {
         let folder = folder.map_err(Error::file(&folders.dir))?;
         let spec = LiveSpec {
             namespace: dataset.namespace.clone(),
-            name: format!("{}/{}", dataset.namespace, dataset.name),
+            // The plugin knows a mount by it.
+            name: dataset.name.clone(),
             source: writer.source(),
         };
-        info!(dataset = spec.name, "opened");
+        info!(dataset.namespace, dataset.name, "opened");
         Ok(Open {
             folder,
             writer,

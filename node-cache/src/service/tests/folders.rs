@@ -24,6 +24,8 @@ async fn what_a_pod_wrote_arrives_through_a_crash_with_no_operator_and_a_reboot(
     let mut rig = with_folder().await;
     let (keeper, daemon) = (Process::keeper(&rig), Process::daemon(&rig));
     assert!(rig.publish("a", "out").await.is_writable);
+    let mut listed = larder_proto::mount_point::list().unwrap().into_iter();
+    assert!(listed.any(|it| it.path == rig.target("a") && it.label == "out"));
     deny_uploads(&rig);
     let path = rig.target("a").join("new");
     fs::write(&path, "one ").unwrap();
