@@ -37,7 +37,7 @@ const RCLONE_UPLOAD: &str = "--no-check-dest --ignore-checksum --s3-disable-chec
 
 /// With no streams it reads each file once, in order, into buffers.
 pub const UPLOAD_SETTINGS: [&str; 4] = [
-    "--s3-upload-concurrency 8 --s3-chunk-size 32M",
+    "--s3-upload-concurrency 8 --s3-chunk-size 16M --multi-thread-streams 0",
     "--s3-upload-concurrency 16 --s3-chunk-size 16M",
     "--s3-upload-concurrency 32 --s3-chunk-size 8M",
     "--s3-upload-concurrency 16 --s3-chunk-size 8M --multi-thread-streams 0",

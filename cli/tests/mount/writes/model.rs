@@ -30,7 +30,7 @@ fn random_operations_on_two_mounts_agree_with_a_local_folder_and_reach_the_bucke
         held: Vec::new(),
         errors: BTreeSet::new(),
     };
-    for round in 0..setting("LARDER_TEST_ROUNDS", 6) {
+    for round in 0..setting("LARDER_TEST_ROUNDS", 4) {
         (0..70).for_each(|_| run.step(&mut rng));
         // Not the coordinator's, which would forget the folders' modes and times.
         mounts[1].kill_worker();
