@@ -23,7 +23,7 @@ fn a_job_sees_no_error_through_kills_of_daemon_plugin_keeper_and_kubelet() {
 
     let parent = FIRST.pid(Role::Parent);
     let pauses = [(); 20].map(|()| pause_at(&|| FIRST.crash(Role::Worker)));
-    println!("pauses at 20 kills of the worker: {pauses:.0?}");
+    println!("pauses at 20 kills of the worker: {pauses:.2?}");
     assert_eq!(FIRST.pid(Role::Parent), parent, "the kubelet had to help");
 
     for _ in 0..5 {
@@ -37,10 +37,10 @@ fn a_job_sees_no_error_through_kills_of_daemon_plugin_keeper_and_kubelet() {
     job.goes_on();
 
     let pause = pause_at(&|| FIRST.exhaust_memory());
-    println!("pause at an OOM kill: {pause:.0?}");
+    println!("pause at an OOM kill: {pause:.2?}");
     FIRST.settle();
     let pause = pause_at(&|| FIRST.crash(Role::Parent));
-    println!("pause at a kill of the container: {pause:.0?}");
+    println!("pause at a kill of the container: {pause:.2?}");
     pause_at(&|| FIRST.restart_kubelet());
 
     let is_ours = |mount: &&String| mount.contains(&job.uid);

@@ -12,7 +12,7 @@ fn a_job_reads_on_through_an_upgrade_and_then_without_operator_and_api_server() 
     let old = release::image();
     release::upgrade_image();
     assert_ne!(release::image(), old);
-    println!("pause at an upgrade: {:.0?}", job.goes_on());
+    println!("pause at an upgrade: {:.2?}", job.goes_on());
     FIRST.settle();
     canary::assert_nowhere();
 
