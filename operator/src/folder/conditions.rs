@@ -84,7 +84,7 @@ fn held(dataset: &Dataset, write: &WriteStatus, waiting: &str) -> (bool, Reason,
         ),
         false => (
             Reason::InUse,
-            format!("The Dataset goes when no pod mounts it, and {nodes} has said so."),
+            format!("The Dataset goes when no pod mounts it. It waits for {nodes}."),
         ),
     };
     let meta = &dataset.metadata;
