@@ -52,6 +52,9 @@ impl fmt::Display for Verdict {
         let mib = self.read.bytes >> 20;
         writeln!(out, "\n{mib} MiB hashed, {wrong} wrong, {failed} failed")?;
         match &self.failures()[..] {
+            [] if self.samples.is_empty() => {
+                write!(out, "PASSED, but the run was too short to measure growth")
+            }
             [] => write!(out, "PASSED: no wrong byte, no failed read, no growth"),
             failures => write!(out, "FAILED:\n  {}", failures.join("\n  ")),
         }
