@@ -4,8 +4,8 @@
 use std::fmt;
 
 pub mod control;
-mod folders;
 mod finding;
+mod folders;
 pub mod layout;
 pub mod mount_point;
 mod parcel;
