@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::FutureExt;
-use larder_core::blocks::{Block, BlockStart, format};
+use larder_core::blocks::{Block, BlockStart, Member, format};
 use larder_core::chunk;
 use larder_core::eviction::Need;
 use larder_core::index::EntryId;
@@ -21,7 +21,7 @@ use super::Shelf;
 use super::read::{Lack, Reader};
 use crate::read::flight::{Flight, Origin, Purpose};
 use crate::read::flights::Held;
-use crate::read::{Object, Snapshot};
+use crate::read::{Cache, Object, Snapshot};
 
 /// A reader waits this long for memory for the pack, and then reads its file alone.
 const PATIENCE: Duration = Duration::from_millis(250);
@@ -69,7 +69,7 @@ impl Snapshot {
             return Some(download.clone());
         }
         let len = block.stored_len();
-        if !block.is_pack() || !self.may_guess(block.start().0, len) {
+        if !block.is_pack() || !self.may_guess(block.start().0, len) || self.has_most(block) {
             return None;
         }
         let memory = self
@@ -79,6 +79,16 @@ impl Snapshot {
             .acquire_many_owned(len as u32);
         let memory = tokio::time::timeout(PATIENCE, memory).await.ok()?.ok()?;
         Some(self.join_or_start(shelf, block, Some(memory)))
+    }
+
+    /// As when a file's flight began before its pack's download, and comes to ask only after it.
+    fn has_most(&self, pack: &Block) -> bool {
+        let is_lacking = |member: &&Member| {
+            let object = self.member(member);
+            Cache::first_unkept(&self.cache.tiers, object.id, 0..object.size()).is_some()
+        };
+        let few = pack.members.len() / 4;
+        pack.members.iter().filter(is_lacking).nth(few).is_none()
     }
 
     /// For an errand, which has memory for the members and stores them itself.
