@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::FutureExt;
-use larder_core::blocks::{Block, BlockStart, Member, format};
+use larder_core::blocks::{Block, BlockStart, format};
 use larder_core::chunk;
 use larder_core::eviction::Need;
 use larder_core::index::EntryId;
@@ -21,10 +21,12 @@ use super::Shelf;
 use super::read::{Lack, Reader};
 use crate::read::flight::{Flight, Origin, Purpose};
 use crate::read::flights::Held;
-use crate::read::{Cache, Object, Snapshot};
+use crate::read::{Object, Snapshot};
 
 /// A reader waits this long for memory for the pack, and then reads its file alone.
 const PATIENCE: Duration = Duration::from_millis(250);
+/// A download is kept this long for its files' flights that have not come to ask for it yet.
+const STRAGGLERS: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct PackDownloads(Mutex<HashMap<BlockStart, PackDownload>>);
@@ -69,7 +71,7 @@ impl Snapshot {
             return Some(download.clone());
         }
         let len = block.stored_len();
-        if !block.is_pack() || !self.may_guess(block.start().0, len) || self.has_most(block) {
+        if !block.is_pack() || !self.may_guess(block.start().0, len) {
             return None;
         }
         let memory = self
@@ -79,16 +81,6 @@ impl Snapshot {
             .acquire_many_owned(len as u32);
         let memory = tokio::time::timeout(PATIENCE, memory).await.ok()?.ok()?;
         Some(self.join_or_start(shelf, block, Some(memory)))
-    }
-
-    /// As when a file's flight began before its pack's download, and comes to ask only after it.
-    fn has_most(&self, pack: &Block) -> bool {
-        let is_lacking = |member: &&Member| {
-            let object = self.member(member);
-            Cache::first_unkept(&self.cache.tiers, object.id, 0..object.size()).is_some()
-        };
-        let few = pack.members.len() / 4;
-        pack.members.iter().filter(is_lacking).nth(few).is_none()
     }
 
     /// For an errand, which has memory for the members and stores them itself.
@@ -121,7 +113,9 @@ impl Snapshot {
                 let held = Held::new(&snapshot.cache);
                 let unasked = memory
                     .as_ref()
-                    .map(|_| snapshot.adopt(objects, &arrived.borrow().members, &held));
+                    .map(|_| snapshot.adopt(&objects, &arrived.borrow().members, &held));
+                let asked = snapshot.flights_of(&objects);
+                let is_whole = lack.is_none();
                 if let Some(lack) = lack {
                     snapshot.note_lack(pack.start(), &lack);
                 }
@@ -129,8 +123,12 @@ impl Snapshot {
                 snapshot
                     .keep(files, tiers, Need::Guess, Purpose::Hydration)
                     .await;
+                drop(held);
+                if is_whole {
+                    let _ = tokio::time::timeout(STRAGGLERS, all_served(asked)).await;
+                }
                 snapshot.regional.packs().0.lock().remove(&pack.start());
-                drop((held, memory, fetching));
+                drop((memory, fetching));
             });
             PackDownload(download)
         };
@@ -183,11 +181,17 @@ impl Snapshot {
         lack
     }
 
+    fn flights_of(&self, objects: &[Object]) -> Vec<Arc<Flight>> {
+        let flights = self.cache.flights.lock();
+        let flight = |object: &Object| flights.first_from(object.id, 0).cloned();
+        objects.iter().filter_map(flight).collect()
+    }
+
     /// Lists a flight for each member that the node lacks. Those that a reader has asked for
     /// meanwhile are stored by their own flights.
     fn adopt(
         &self,
-        objects: Vec<Object>,
+        objects: &[Object],
         members: &Members,
         held: &Held,
     ) -> Vec<(Object, Range<u64>, Vec<Bytes>)> {
@@ -201,6 +205,12 @@ impl Snapshot {
             held.add(&mut flights, flight);
             Some((object, span, chunks.clone()))
         };
-        objects.into_iter().filter_map(adopt).collect()
+        objects.iter().cloned().filter_map(adopt).collect()
+    }
+}
+
+async fn all_served(flights: Vec<Arc<Flight>>) {
+    for flight in flights {
+        let _ = flight.wait_for(&flight.span).await;
     }
 }
