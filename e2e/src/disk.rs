@@ -30,7 +30,7 @@ impl Damage {
                     dd of=$file seek=$((size > 16 ? size / 2 : 0))B conv=notrunc,nocreat status=none &&
                     touch -c -d "$was" $file; }"#
             }
-            Damage::Cut => "truncate -c -s $(($(stat -c %s $file) / 2)) $file",
+            Damage::Cut => "{ size=$(stat -c %s $file) && truncate -c -s $((size / 2)) $file; }",
             Damage::Delete => "rm $file",
         }
     }
