@@ -189,8 +189,9 @@ impl Folder {
     /// dropped it, `remove` it, and open the folder again to write.
     pub async fn leave(&self) -> bool {
         let _turn = self.share.turn.lock().await;
-        // Only a member that has joined knows that the coordinator has no step of its.
-        let is_sure = self.share.session.lock().is_some();
+        // The coordinator may have a step that the journal lacks, unless this member has joined it,
+        // or it cannot begin, as when the bucket is gone.
+        let is_sure = self.share.session.lock().is_some() || self.share.state.lock().is_unbooked;
         self.share.update(|ledger| {
             let may_leave =
                 ledger.is_idle() && !ledger.is_leaving && (is_sure || !ledger.is_admitted);
@@ -246,6 +247,7 @@ fn load(config: Config) -> io::Result<(Arc<Share>, bool)> {
         log_interval: LOG_INTERVAL,
         confirmed: None,
         has_joined: false,
+        is_unbooked: false,
         failures: HashMap::new(),
         notices: VecDeque::new(),
         unused: HashMap::new(),

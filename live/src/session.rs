@@ -136,6 +136,7 @@ impl Share {
             asked = self.ask_within(CALL_LIMIT, session.coordinator, &request, &[]) => asked?.0,
             () = self.until(|| (!self.is_due(session)).then_some(())) => return Err("the roster has changed".into()),
         };
+        self.state.lock().is_unbooked = matches!(response, Response::NotJoined(_));
         let Response::Joined {
             view,
             mut steps,

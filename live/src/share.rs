@@ -64,6 +64,8 @@ pub struct State {
     pub confirmed: Option<Instant>,
     /// Until it has, the coordinator may know of a step whose blob the journal does not name.
     pub has_joined: bool,
+    /// Since it last joined, the coordinator has been found with no books, and so no step of its.
+    pub is_unbooked: bool,
     pub failures: HashMap<Trouble, String>,
     pub notices: VecDeque<Notice>,
     /// Since when nothing has needed each blob.

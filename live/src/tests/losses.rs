@@ -107,3 +107,12 @@ async fn with_source_a_close_whose_file_is_set_aside_fails() {
     rig.give_up(1);
     assert_eq!(closing.await.unwrap(), Err(rustix::io::Errno::IO));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_member_with_nothing_pending_can_leave_although_the_bucket_is_gone() {
+    let mut rig = Rig::start(1, Durability::Node).await;
+    rig.flush(0).await;
+    rig.s3.on_request(|_| Some(Fault::Status(404)));
+    rig.restart(0).await;
+    until(async || rig.nodes[0].folder.leave().await).await;
+}
