@@ -36,9 +36,24 @@ impl Team {
         assert!(self.is_alone(), "this needs Team::alone");
         kubectl("delete --ignore-not-found --timeout 120s namespace demo").run();
         let earlier = format!("e2e,kubernetes.io/metadata.name!={}", self.namespace);
-        kubectl("delete --timeout 120s namespaces -l")
-            .arg(earlier)
-            .run();
+        let delete = || kubectl("delete --timeout 60s namespaces -l").arg(&earlier);
+        if delete().attempt().is_ok() {
+            return;
+        }
+        // A test's bucket goes with it, so what it has left pending can never arrive.
+        for dataset in kubectl("get datasets --all-namespaces").items() {
+            let (metadata, status) = (&dataset["metadata"], &dataset["status"]);
+            if metadata["deletionTimestamp"].is_string()
+                && status["write"]["pendingChanges"].as_u64() > Some(0)
+            {
+                let (namespace, name) = (text(&metadata["namespace"]), text(&metadata["name"]));
+                let patch = format!("-n {namespace} patch dataset {name} --type merge -p");
+                kubectl(&patch)
+                    .arg(r#"{"metadata":{"finalizers":null}}"#)
+                    .run();
+            }
+        }
+        delete().run();
     }
 
     /// A second team in the same test.
